@@ -1,0 +1,6 @@
+"""Reading arrays from users' files, and writing tables that are safe to open in a spreadsheet."""
+
+from nnfactor.io._read import read
+from nnfactor.io._write import write_table
+
+__all__ = ["read", "write_table"]

@@ -1,0 +1,37 @@
+"""What the readers share."""
+
+import gzip
+from pathlib import Path
+from typing import IO, Any
+
+from nnfactor.data.names import Axis, Named
+
+
+def unnamed(values: Any) -> Named:
+    return Named(values, (Axis(),) * len(values.shape))
+
+
+def open_text(path: Path, encoding: str = "utf-8-sig") -> IO[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding=encoding)
+
+
+def option(name: str, value: object) -> str:
+    """An option as it is typed in Python and on the command line, for messages."""
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"{name}={value} (--{'' if value else 'no-'}{flag})"
+    return f"{name}={value!r} (--{flag} {value!r})"
+
+
+def choose(keys: list[str], key: str | None) -> str:
+    """The array to read from a file that holds `keys`."""
+    if not keys:
+        raise ValueError("it holds no arrays")
+    if key is None and len(keys) == 1:
+        return keys[0]
+    if key in keys:
+        return key
+    problem = "it holds several arrays" if key is None else f"it holds no array named {key!r}"
+    listed = ", ".join(map(repr, keys[:30])) + (", ..." if len(keys) > 30 else "")
+    raise ValueError(f"{problem}; choose one of {listed} with key= (--key)")

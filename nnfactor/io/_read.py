@@ -1,0 +1,114 @@
+"""The choice of a reader for a path."""
+
+import csv
+import inspect
+import os
+import zipfile
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from nnfactor.data.names import Named
+from nnfactor.io import _arrays, _images, _sparse
+from nnfactor.io._common import option
+from nnfactor.io._table import read_table
+
+_TEXT_READERS: dict[str, Callable[..., Named]] = {
+    ".csv": partial(read_table, sep=","),
+    ".tsv": partial(read_table, sep="\t"),
+    ".tab": partial(read_table, sep="\t"),
+    ".txt": partial(read_table, sep="\t"),
+    ".mtx": _sparse.read_matrix_market,
+    ".tns": _sparse.read_frostt,
+}
+_READERS: dict[str, Callable[..., Named]] = {
+    ".npy": _arrays.read_npy,
+    ".npz": _arrays.read_npz,
+    ".mat": _arrays.read_mat,
+    ".h5": _arrays.read_hdf5,
+    ".hdf5": _arrays.read_hdf5,
+    **_TEXT_READERS,
+}
+# How the libraries report a file that is cut short or is not what its name says.
+_DAMAGE = (ValueError, OSError, EOFError, OverflowError, csv.Error, zipfile.BadZipFile, zlib.error)
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    key: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int | None = None,
+    header: bool | None = None,
+    row_names: bool | None = None,
+    encoding: str | None = None,
+) -> Named:
+    """Read an array, with its names and classes if it has any, from a file or a folder.
+
+    Parameters
+    ----------
+    path
+        A .npy, .npz, .mat, .h5 or .hdf5 file; a .csv, .tsv, .tab, .txt, .mtx or .tns file, gzipped or
+        not; or a folder that holds a Zarr store, 10x Genomics counts or images.
+    key
+        Which array to read from a .npz, .mat, HDF5 or Zarr file that holds several.
+    sep, decimal
+        A table's separator (by default a comma for .csv, otherwise a tab) and decimal mark (a point).
+    skip_rows
+        How many lines above the table to skip.
+    header, row_names
+        Whether a table's first row, and its first column, hold names. Needed when they hold numbers.
+    encoding
+        A table's text encoding, by default UTF-8.
+
+    Returns
+    -------
+    Named
+        `values` is an array, a SciPy sparse array or a lazy HDF5 or Zarr array; `axes` names each mode;
+        `classes` gives each image's subfolder.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise FileNotFoundError(f"cannot read {path}: there is no such file or folder")
+    options = {
+        "key": key,
+        "sep": sep,
+        "decimal": decimal,
+        "skip_rows": skip_rows,
+        "header": header,
+        "row_names": row_names,
+        "encoding": encoding,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        reader = _folder_reader(path) if path.is_dir() else _file_reader(path)
+        for name, value in given.items():
+            if name not in inspect.signature(reader).parameters:
+                raise ValueError(f"{option(name, value)} does not apply to this format; leave it out")
+        return reader(path, **given)
+    except PermissionError:
+        raise
+    except _DAMAGE as error:
+        raise ValueError(f"cannot read {path}: {' '.join(str(error).splitlines())}") from error
+
+
+def _folder_reader(folder: Path) -> Callable[..., Named]:
+    if any((folder / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
+        return _arrays.read_zarr
+    return _sparse.read_10x if _sparse.find_10x_matrices(folder) else _images.read_images
+
+
+def _file_reader(path: Path) -> Callable[..., Named]:
+    name = path.name.lower()
+    readers = _TEXT_READERS if name.endswith(".gz") else _READERS
+    reader = readers.get(Path(name.removesuffix(".gz")).suffix)
+    if reader is None:
+        raise ValueError(
+            f"its extension is none of {', '.join(_READERS)} (or .gz after {', '.join(_TEXT_READERS)}); "
+            "for images, 10x counts or Zarr give the folder, and save a spreadsheet as CSV"
+        )
+    if path.stat().st_size == 0:
+        raise ValueError("the file is empty")
+    return reader
