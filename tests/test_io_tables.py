@@ -42,7 +42,7 @@ def labels(named):
         (CLEAN.replace("\n", ",\n").replace("b,", "b"), {}),
         (CLEAN.replace(",", " , "), {}),
         ('"gene","a","b"\n"TP53","1.5","2"\n"NA","","1.2E3"\n"MYC","3","NA"\n', {}),
-        (CLEAN.replace(",,", ",NA ,"), {}),
+        (CLEAN.replace(",,", ", NA ,").replace("1.5", ' "1.5"'), {}),
         (CLEAN.replace(",", "\t"), {"name": "table.TSV"}),
         (CLEAN.replace(",", "\t"), {"sep": r"\t"}),
         ("gene   a  b\nTP53 1.5  2\nNA   NA 1200\nMYC 3 NA\n", {"sep": " "}),

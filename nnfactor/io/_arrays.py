@@ -73,9 +73,12 @@ def read_hdf5(path: Path, key: str | None = None) -> Named:
     if not isinstance(dataset, h5py.Dataset):
         names: list[str] = []
         file.visit(names.append)
-        with file:
+        try:
             key = choose([name for name in names if isinstance(file[name], h5py.Dataset)], key)
-        dataset = h5py.File(path, "r")[key]
+        except ValueError:
+            file.close()  # or the traceback would keep it locked
+            raise
+        dataset = file[key]
     if dataset.shape is None:
         raise ValueError(f"{key!r} is an empty dataset")
     return unnamed(dataset)

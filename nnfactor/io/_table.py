@@ -60,13 +60,13 @@ class _Source:
                 converters={0: " {}".format} if row_names else None,
                 na_values=MISSING,
                 keep_default_na=False,
-                skipinitialspace=True,
+                skipinitialspace=self.sep == " ",  # slower, and pandas parses " 1.5" without it
                 skip_blank_lines=False,
             )
         values = frame.to_numpy()
         if values.dtype.kind not in "iuf":
             _check_numbers(self, skip, row_names)
-            # Every cell is a number, but in a form that pandas leaves as text, such as a very long integer.
+            # Every cell is a number, but in a form that pandas leaves as text, such as ' NA' or ' "1"'.
             values = np.vectorize(partial(_number, decimal=self.decimal), otypes=[np.float64])(values)
         names = np.strings.strip(frame.index.to_numpy(str)) if row_names else None
         return names, values.astype(np.float64, copy=False)
@@ -195,7 +195,7 @@ def _check_numbers(source: _Source, skip: int, row_names: bool) -> None:
 
 
 def _number(cell: object, decimal: str) -> float:
-    text = str(cell).strip()
+    text = str(cell).strip().strip('"')
     return np.nan if text in MISSING else float(text.replace(decimal, "."))
 
 
