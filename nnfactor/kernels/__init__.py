@@ -1,0 +1,1 @@
+"""The compiled loops. They check nothing: their Python wrappers allocate, and the floors above validate."""

@@ -1,0 +1,116 @@
+"""The dense pass. For each tile of a matrix: form the model, apply the divergence, and multiply the terms
+into the sums, all while the tile is in cache. The model is never formed whole.
+"""
+
+import functools
+
+import numpy as np
+
+from nnfactor.kernels.cells import memory_at, visit
+from nnfactor.kernels.parallel import Kernel, share
+from nnfactor.kernels.products import add_dots, add_product, multiply
+from nnfactor.kernels.simd import TILE_VECTORS, VECTOR_BYTES, aligned_empty
+from nnfactor.kernels.threads import workers_for
+
+TILE_HEIGHT = 16
+TILE_BYTES = 1024 - 1024 % (TILE_VECTORS * VECTOR_BYTES)
+# The most cells that one task adds up in the working precision. Tasks are added in float64.
+LONGEST_SUM = 8192
+ENOUGH_TASKS = 32
+
+
+def dense_pass(
+    source: np.ndarray,
+    shape: tuple[int, ...],
+    left: np.ndarray,
+    right: np.ndarray,
+    along_rows: bool,
+    outputs: int,
+    modelled: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sum the terms of a P x Q matrix whose model is left.T @ right, for left (K, P) and right (K, Q).
+
+    Returns `outputs` arrays, terms @ right.T as (K, P) if `along_rows` and else left @ terms as (K, Q), and
+    losses whose columns sum to each row's. Unless `modelled`, only the factor in that product is read.
+    """
+    (height, width), rank, dtype = shape, len(left), left.dtype
+    rows, columns = _tasks(height, width, along_rows, dtype.itemsize)
+    parts = len(columns if along_rows else rows) - 1
+    sums = np.empty((parts, outputs, rank, height if along_rows else width), dtype)
+    losses = np.zeros((len(columns) - 1, height))
+    workers = workers_for(height * width * (rank * (outputs + modelled) + 8))
+    scratch = aligned_empty((workers, rank + 2 * TILE_HEIGHT, TILE_BYTES // dtype.itemsize), dtype)
+    _dense_pass(workers, source, left, right, rows, columns, along_rows, modelled, sums, losses, scratch)
+    total = sums[0] if parts == 1 else sums.sum(axis=0, dtype=np.float64).astype(dtype, copy=False)
+    return total, losses
+
+
+@functools.lru_cache(maxsize=256)
+def _tasks(height: int, width: int, along_rows: bool, itemsize: int) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of a grid of tasks. The summed axis is cut only when it is long or the other is short."""
+    tile_width, lanes = TILE_BYTES // itemsize, VECTOR_BYTES // itemsize
+    kept, summed = (height, width) if along_rows else (width, height)
+    blocks = max(1, kept // 128 if along_rows else -(-kept // tile_width))
+    parts = max(-(-summed // LONGEST_SUM), min(-(-ENOUGH_TASKS // blocks), summed // 512), 1)
+    if blocks * parts > 1:
+        # An even number of tasks, or a multiple of 4, 8 or 16 where that is near, shares out evenly.
+        blocks, parts = (blocks, _round_up(parts)) if parts > 1 else (_round_up(blocks), parts)
+    row_count, column_count = (blocks, parts) if along_rows else (parts, blocks)
+    return _edges(height, row_count, 4), _edges(width, column_count, lanes)
+
+
+def _round_up(count: int) -> int:
+    step = min(16, max(2, 1 << (count.bit_length() - 2)))
+    return -(-count // step) * step
+
+
+def _edges(length: int, count: int, multiple: int) -> np.ndarray:
+    return np.minimum(np.arange(count + 1) * -(-length // multiple) // count * multiple, length)
+
+
+@Kernel
+def _dense_pass(
+    worker: int,
+    workers: int,
+    source: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    along_rows: bool,
+    modelled: bool,
+    sums: np.ndarray,
+    losses: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    rank, outputs, tile_width = len(left), sums.shape[1], scratch.shape[2]
+    tiles = scratch[worker, rank:]
+    for task in share(worker, workers, (len(rows) - 1) * (len(columns) - 1)):
+        i, j = divmod(task, len(columns) - 1)
+        out = sums[j] if along_rows else sums[i]
+        first, last = (rows[i], rows[i + 1]) if along_rows else (columns[j], columns[j + 1])
+        for term in range(outputs):
+            for k in range(rank):
+                out[term, k, first:last] = 0
+        for start in range(columns[j], columns[j + 1], tile_width):
+            width = min(tile_width, columns[j + 1] - start)
+            # An aligned copy, which every tile of this strip reuses.
+            strip = scratch[worker, :rank, :width]
+            if modelled or along_rows:
+                for k in range(rank):
+                    original = right[k, start:]
+                    for column in range(width):
+                        scratch[worker, k, column] = original[column]
+            for top in range(rows[i], rows[i + 1], TILE_HEIGHT):
+                height = min(TILE_HEIGHT, rows[i + 1] - top)
+                block, model = left[:, top : top + height], tiles[:height, :width]
+                if modelled:
+                    multiply(model, block.T, strip)
+                visit(source, top, start, model, tiles[TILE_HEIGHT:], losses[j, top:])
+                upcoming = memory_at(source, top + TILE_HEIGHT, start, width)
+                for term in range(outputs):
+                    tile = tiles[term * TILE_HEIGHT : term * TILE_HEIGHT + height, :width]
+                    if along_rows:
+                        add_dots(out[term, :, top : top + height], strip, tile, upcoming)
+                    else:
+                        add_product(out[term, :, start : start + width], block, tile, upcoming)

@@ -1,0 +1,106 @@
+"""The one `prange` loop, which spreads any kernel over the threads.
+
+A `parallel=True` function takes Numba seconds to compile, and more for all that it calls. So each kernel is
+compiled once, serially, and this loop calls it by address. One thread, or a forked child, runs the very
+same machine code without the loop.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import int64, prange, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from nnfactor.kernels import threads
+from nnfactor.kernels.intrinsics import call, flush_denormals, restore_denormals
+from nnfactor.kernels.jit import helper, jit, specialize
+
+# A frame holds the task's address, a failure flag and then the kernel's arguments.
+_TASK, _FAILED, _ARGUMENTS, _FRAME_WORDS = 0, 1, 2, 128
+
+
+class Kernel:
+    """Decorates `body(worker, workers, *arguments)`, which does one worker's share of a job.
+
+    Call the result as `kernel(workers, *arguments)`. Jobs are cut into tasks by their shape alone, so
+    results do not depend on the number of workers.
+    """
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        self._body = body
+
+    def __call__(self, workers: int, *arguments: Any) -> None:
+        frame = np.empty(_FRAME_WORDS, np.int64)
+        self._prepare(frame, arguments)
+        if workers == 1:
+            _twin(parallel=False)(1, frame)
+        else:
+            threads.launch(_twin(parallel=True), workers, frame)
+        if frame[_FAILED]:
+            raise RuntimeError(f"the compiled code under {self._body.__name__} raised an exception")
+
+    @functools.cached_property
+    def _prepare(self) -> Any:
+        return jit(specialize(_prepare, self._body.__qualname__, _body=helper(self._body)))
+
+
+@helper
+def share(worker: int, workers: int, tasks: int) -> range:
+    """This worker's run of `tasks` equal tasks."""
+    return range(tasks * worker // workers, tasks * (worker + 1) // workers)
+
+
+def _spread(workers: int, frame: np.ndarray) -> None:
+    task, address = frame[_TASK], int64(frame.ctypes.data)
+    for worker in prange(workers):
+        before = flush_denormals()
+        call(task, (int64(worker), workers, address))
+        restore_denormals(before)
+
+
+@functools.cache
+def _twin(parallel: bool) -> Any:
+    return jit(specialize(_spread, str(parallel)), parallel=parallel)
+
+
+_body: Any = None
+
+
+def _prepare(frame: np.ndarray, arguments: tuple[Any, ...]) -> None:
+    frame[_FAILED] = 0
+    frame[_TASK] = _as_task(_body, frame.ctypes.data, arguments)
+
+
+@intrinsic
+def _as_task(typing_context: Any, body: Any, frame: Any, arguments: Any) -> Any:
+    """Store `arguments` in the frame. Return a C function of (worker, workers, frame) that runs `body`."""
+    signature = body.get_call_type(typing_context, (types.int64, types.int64, *arguments), {})
+    compiled = body.dispatcher.overloads[signature.args]
+    word = ir.IntType(64)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def slot(build: Any, address: Any, index: int, kind: Any) -> Any:
+            return build.inttoptr(build.add(address, word(8 * index)), kind.as_pointer())
+
+        packed = values[2].type
+        assert context.get_abi_sizeof(packed) <= 8 * (_FRAME_WORDS - _ARGUMENTS)
+        builder.store(values[2], slot(builder, values[1], _ARGUMENTS, packed))
+        task = ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [word] * 3), "task")
+        task.linkage = "internal"
+        inner = ir.IRBuilder(task.append_basic_block())
+        worker, workers, address = task.args
+        unpacked = cgutils.unpack_tuple(inner, inner.load(slot(inner, address, _ARGUMENTS, packed)))
+        context.add_linking_libs([compiled.library])
+        status, _ = context.call_internal_no_propagate(
+            inner, compiled.fndesc, signature, [worker, workers, *unpacked]
+        )
+        with inner.if_then(status.is_error, likely=False):
+            inner.store(word(1), slot(inner, address, _FAILED, word))
+        inner.ret_void()
+        return builder.ptrtoint(task, word)
+
+    return types.int64(body, frame, arguments), emit

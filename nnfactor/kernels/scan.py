@@ -1,0 +1,100 @@
+"""One pass over a matrix for everything that the checks and the scaling need to know of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nnfactor.kernels.intrinsics import add_in_any_order
+from nnfactor.kernels.parallel import Kernel, share
+from nnfactor.kernels.threads import workers_for
+
+_PARTS = 16
+_INFINITY = np.float64(np.inf).view(np.int64)
+
+
+class Scan(NamedTuple):
+    """Facts about the observed cells. The first two are (2, length): weighted sums, then sums of weights."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    missing: int
+    zeros: int
+    negatives: int
+    negative_sum: float
+    least_positive: float
+    largest: float
+    most_negative: float
+
+
+def scan(values: np.ndarray, weights: np.ndarray | None) -> Scan:
+    """Survey a matrix. Negative cells count as zero in the sums."""
+    if abs(values.strides[0]) < abs(values.strides[1]) and len(values) > 1:
+        turned = scan(values.T, None if weights is None else weights.T)
+        return turned._replace(rows=turned.columns, columns=turned.rows)
+    height, width = values.shape
+    parts = max(1, min(_PARTS, height // 128, values.size // 2**16))
+    parts -= parts % 2 if parts > 1 else 0
+    rows, columns = np.empty((2, height)), np.zeros((parts, 2, width))
+    facts, extremes = np.empty((parts, 4)), np.empty((parts, 3), np.int64)
+    _scan(workers_for(16 * values.size), _frozen(values), _frozen(weights), rows, columns, facts, extremes)
+    missing, zeros, negatives, negative_sum = facts.sum(axis=0).tolist()
+    least, largest, most_negative = extremes.view(np.float64).T.tolist()
+    counts = int(missing), int(zeros), int(negatives)
+    return Scan(
+        rows, columns.sum(axis=0), *counts, negative_sum, min(least), max(largest), -max(most_negative)
+    )
+
+
+def _frozen(array: np.ndarray | None) -> np.ndarray | None:
+    """A read-only view, so that writable and read-only arrays share one compilation."""
+    if array is None:
+        return None
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@Kernel
+def _scan(
+    worker: int,
+    workers: int,
+    values: np.ndarray,
+    weights: np.ndarray | None,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    facts: np.ndarray,
+    extremes: np.ndarray,
+) -> None:
+    for part in share(worker, workers, len(facts)):
+        missing = zeros = negatives = largest = most_negative = 0
+        least, negative_sum = _INFINITY, 0.0
+        column_sums, column_weights = columns[part, 0], columns[part, 1]
+        for row in share(part, len(facts), len(values)):
+            total = total_weight = 0.0
+            for column in range(values.shape[1]):
+                x, weight = np.float64(values[row, column]), 1.0
+                if weights is not None:
+                    weight = np.float64(weights[row, column])
+                observed = (weight > 0) & (x == x)
+                positive, negative = observed & (x > 0), observed & (x < 0)
+                missing += not observed
+                zeros += observed & (x == 0)
+                negatives += negative
+                # Positive floats order as their bit patterns do, and integer extremes vectorise.
+                size = np.float64(abs(x)).view(np.int64)
+                least = min(least, size if positive else _INFINITY)
+                largest = max(largest, size if positive else 0)
+                most_negative = max(most_negative, size if negative else 0)
+                negative_sum = add_in_any_order(negative_sum, -x * weight if negative else 0.0)
+                mass, weight = x * weight if positive else 0.0, weight if observed else 0.0
+                total, total_weight = add_in_any_order(total, mass), add_in_any_order(total_weight, weight)
+                column_sums[column] += mass
+                column_weights[column] += weight
+            rows[0, row], rows[1, row] = total, total_weight
+        facts[part, 0], facts[part, 1], facts[part, 2], facts[part, 3] = (
+            missing,
+            zeros,
+            negatives,
+            negative_sum,
+        )
+        extremes[part, 0], extremes[part, 1], extremes[part, 2] = least, largest, most_negative
