@@ -1,0 +1,48 @@
+"""The alpha divergences, from reverse KL (0) through Hellinger (0.5) and KL (1) to Pearson's (2)."""
+
+from dataclasses import dataclass
+
+from nnfactor.plugin import Degrees, Divergence, Domain, check_number, power
+from nnfactor_plugins.beta import KL
+from nnfactor_plugins.reverse import ReverseKL
+
+
+@dataclass(frozen=True)
+class Alpha(Divergence):
+    """d(x, y) = (v x + (1 - v) y - x^v y^(1 - v)) / (v (1 - v)) for any v = `alpha`."""
+
+    alpha: float
+    homogeneity = 1
+
+    def __post_init__(self) -> None:
+        check_number(self, "alpha")
+
+    @property
+    def domain(self) -> Domain:
+        return "nonnegative" if self.alpha > 0 else "positive"
+
+    @property
+    def degrees(self) -> Degrees:
+        return min(1 - self.alpha, 1), max(1 - self.alpha, 1)
+
+    @property
+    def constant_denominator(self) -> bool:
+        return self.alpha > 0
+
+    @property
+    def zero_adds_nothing(self) -> bool:
+        return self.alpha > 0
+
+    def simplified(self) -> Divergence:
+        return {1.0: KL(), 0.0: ReverseKL()}.get(self.alpha, self)
+
+    @staticmethod
+    def value(x: float, y: float, alpha: float) -> float:
+        ratio = power(x / y, alpha) if x > 0.0 else 0.0
+        return (alpha * (x - y) + y * (1.0 - ratio)) * (1.0 / (alpha * (1.0 - alpha)))
+
+    @staticmethod
+    def terms(x: float, y: float, alpha: float) -> tuple[float, float]:
+        size = 1.0 / abs(alpha)
+        ratio = size * power(x / y, alpha) if x > 0.0 else 0.0
+        return ratio if alpha > 0.0 else size, size if alpha > 0.0 else ratio
