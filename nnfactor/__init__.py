@@ -1,0 +1,17 @@
+"""Nonnegative factorization of matrices and tensors."""
+
+import importlib
+from types import ModuleType
+
+from nnfactor._factorize import ConvergenceWarning, Sweep, factorize
+from nnfactor._result import Factorization
+from nnfactor.plugin.registry import available, divergence, penalty
+
+__all__ = ["ConvergenceWarning", "Factorization", "Sweep", "available", "divergence", "factorize", "penalty"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Submodules load on first use, since some need optional libraries."""
+    if name in ("datasets", "estimators", "evaluate", "io", "plot", "testing"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

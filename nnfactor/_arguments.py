@@ -1,0 +1,188 @@
+"""Checks the arguments of a fit, before anything is read or compiled."""
+
+import math
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnfactor.data import checks
+from nnfactor.plugin import Divergence, Penalty, registry
+from nnfactor.solve.penalties import Placement
+from nnfactor.solve.starts import Supplied
+
+# The most copies of the factors that a sweep holds at once.
+_FACTOR_COPIES = 8
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def tolerance(value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"tol must be a number, not {value!r}")
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"tol must be finite and at least 0, not {value}")
+    return float(value)
+
+
+def choice(value: Any, name: str, options: Sequence[str]) -> str:
+    if not (isinstance(value, str) and value in options):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
+def mode_number(value: Any, name: str, order: int) -> int:
+    """A mode, counted from the end if negative."""
+    if not -order <= whole_number(value, name, least=-(2**63)) < order:
+        raise ValueError(f"{name} is {value}, but the data's modes are 0 to {order - 1}")
+    return int(value) % order
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"random_state must be None, an integer from 0 up or a Generator, not {random_state!r}"
+        ) from None
+
+
+def divergence(value: Any) -> Divergence:
+    if isinstance(value, str):
+        return registry.divergence(value)
+    if not isinstance(value, Divergence):
+        raise TypeError(
+            f'divergence must be a name such as "kl" or an object such as Beta(0.5), not {value!r}'
+        )
+    return value
+
+
+def placements(value: Any, order: int, sample_mode: int, raw: bool, frozen: set[int]) -> list[Placement]:
+    """Each penalty with its modes, in the user's order. The wholly fixed modes, `frozen`, take none."""
+    if isinstance(value, Mapping):
+        asked = [
+            (each, [mode_number(mode, "a mode in penalty", order)])
+            for mode in value
+            for each in _penalties(value[mode])
+        ]
+    else:
+        every = list(range(order))
+        own = {"all": every, "samples": [sample_mode], "basis": [m for m in every if raw or m != sample_mode]}
+        asked = [(each, own[each.modes]) for each in _penalties(value)]
+    placed = [Placement(each, tuple(mode for mode in modes if mode not in frozen)) for each, modes in asked]
+    return [placement for placement in placed if placement.modes]
+
+
+def _penalties(value: Any) -> list[Penalty]:
+    if isinstance(value, list | tuple):
+        return [penalty for each in value for penalty in _penalties(each)]
+    if isinstance(value, str):
+        return [registry.penalty(value)]
+    if value is not None and not isinstance(value, Penalty):
+        raise TypeError(
+            f'penalty must be a name such as "l1", an object such as Toeplitz(rho=0.3), a list of these '
+            f"or {{mode: ...}}, not {value!r}"
+        )
+    return [] if value is None else [value]
+
+
+def classes(labels: Any, shape: tuple[int, ...], sample_mode: int) -> np.ndarray | None:
+    """Each sample's class as a number, from hashable labels."""
+    if labels is None:
+        return None
+    numbered: dict[Any, int] = {}
+    try:
+        listed = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+        found = np.array([numbered.setdefault(label, len(numbered)) for label in listed])
+    except TypeError as error:
+        raise TypeError(
+            f"labels must be a sequence with one hashable value for each sample: {error}"
+        ) from None
+    if len(found) != shape[sample_mode]:
+        hint = (
+            f"; if the samples lie along mode {shape.index(len(found))}, pass it as sample_mode"
+            if len(found) in shape
+            else ""
+        )
+        raise ValueError(
+            f"there are {len(found)} labels, but sample_mode={sample_mode} has {shape[sample_mode]} samples{hint}"
+        )
+    if any(isinstance(label, float) and math.isnan(label) for label in numbered):
+        raise ValueError("labels holds NaN: every sample needs a class")
+    return found
+
+
+def fixed_columns(fixed: Any, shape: tuple[int, ...], rank: int) -> dict[int, np.ndarray]:
+    if not isinstance(fixed, Mapping | None):
+        raise TypeError(f"fixed must be a dictionary {{mode: array}}, not {type(fixed).__name__}")
+    found = {}
+    for key, columns in (fixed or {}).items():
+        mode = mode_number(key, "a mode in fixed", len(shape))
+        found[mode] = _factor(columns, f"fixed[{key}]", mode, shape[mode], range(1, rank + 1))
+    if len(found) == len(shape) and all(columns.shape[1] == rank for columns in found.values()):
+        raise ValueError("fixed holds every column of every mode, which leaves nothing to fit")
+    return found
+
+
+def init(value: Any, shape: tuple[int, ...], rank: int) -> str | Supplied:
+    if isinstance(value, str):
+        return choice(value, "init", ("auto", "random", "svd"))
+    if hasattr(value, "weights") and hasattr(value, "factors"):
+        value = value.weights, value.factors
+    if not isinstance(value, list | tuple):
+        raise TypeError(
+            f"init must be a name, a list of factors, (weights, factors) or a result, not {type(value).__name__}"
+        )
+    paired = (
+        len(value) == 2
+        and (value[0] is None or np.ndim(value[0]) == 1)
+        and isinstance(value[1], list | tuple)
+    )
+    weights, factors = value if paired else (None, value)
+    if len(factors) != len(shape):
+        raise ValueError(f"init has {len(factors)} factors, but the data have {len(shape)} modes")
+    if weights is not None:
+        weights = np.asarray(weights, np.float64)
+        if weights.shape != (rank,) or not (np.isfinite(weights).all() and weights.min() >= 0):
+            raise ValueError(
+                f"init's weights must be {rank} nonnegative numbers, one per component of every mode, not {weights}"
+            )
+    wanted = range(rank, rank + 1)
+    return Supplied(
+        weights, [_factor(f, "init's factor", mode, shape[mode], wanted) for mode, f in enumerate(factors)]
+    )
+
+
+def _factor(value: Any, name: str, mode: int, size: int, columns: range) -> np.ndarray:
+    array = np.asarray(checks.as_array(value, name))
+    if array.ndim != 2 or len(array) != size or array.shape[1] not in columns:
+        width = f"up to {columns[-1]}" if len(columns) > 1 else columns[-1]
+        raise ValueError(
+            f"{name} for mode {mode} has shape {array.shape}, but needs {size} rows and {width} columns"
+        )
+    if not (array.min() >= 0 and array.max() < np.inf):
+        raise ValueError(
+            f"{name} for mode {mode} must be finite and nonnegative, but runs from {array.min()} to {array.max()}"
+        )
+    return array
+
+
+def check_memory(size: float, what: str) -> None:
+    """Refuse `size` bytes if this machine does not have them."""
+    if hasattr(os, "sysconf") and size > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        raise ValueError(
+            f"{what} needs about {size / 1e9:,.1f} GB, but this machine has {memory / 1e9:,.1f} GB"
+        )
+
+
+def check_fit_memory(shape: tuple[int, ...], rank: int, dtype: np.dtype) -> None:
+    size = _FACTOR_COPIES * rank * (sum(shape) * dtype.itemsize + rank * len(shape) * 8)
+    check_memory(size, f"a fit of rank {rank} to shape {shape}")

@@ -1,0 +1,183 @@
+"""A dense array in memory. Any order is the matrix case: the modes split into a left and a right group."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from nnfactor.data.factor import Factors, khatri_rao, other_sums
+from nnfactor.data.storage import Sums, Survey
+from nnfactor.kernels.cells import Job, Rule, source
+from nnfactor.kernels.dense import dense_pass
+from nnfactor.kernels.scan import scan
+
+# Below this many columns the vectors run half empty, and the transposed matrix is faster.
+_NARROW = 48
+_SLAB_CELLS = 2**19
+
+
+class Dense:
+    """`values` of any dtype that Numba reads, with optional `weights` of the same shape. Neither is copied,
+    unless their strides allow no view as a matrix. With `by_sample`, the matrix's rows are mode 0's slices.
+    """
+
+    def __init__(
+        self, values: np.ndarray, weights: np.ndarray | None = None, by_sample: bool = False
+    ) -> None:
+        self.shape: tuple[int, ...] = values.shape
+        self._values, self._weights, self._by_sample = values, weights, by_sample
+        self._groups = ((0,), tuple(range(1, values.ndim))) if by_sample else _split_modes(values)
+        self._matrix = _as_matrix(values, self._groups)
+        self._matrix_weights = None if weights is None else _as_matrix(weights, self._groups)
+        self._sources: dict[tuple[Rule, Job], np.ndarray] = {}
+        self._last_product: tuple[tuple[object, ...], np.ndarray] | None = None
+
+    def workspace(self, rank: int) -> int:
+        """How many numbers a pass holds for groups of several modes, beyond the factors themselves."""
+        return sum(
+            3 * rank * math.prod(self.shape[m] for m in group) for group in self._groups if len(group) > 1
+        )
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        found = scan(self._matrix, self._matrix_weights)
+        slices = {}
+        for group, totals in zip(self._groups, (found.rows, found.columns), strict=True):
+            folded = totals.reshape(2, *(self.shape[mode] for mode in group))
+            for axis, mode in enumerate(group, start=1):
+                slices[mode] = folded.sum(axis=tuple(a for a in range(1, folded.ndim) if a != axis))
+        worst = np.argwhere(self._values == found.most_negative)[0].tolist() if found.negatives else ()
+        return Survey(
+            [slices[mode] for mode in sorted(slices)],
+            *found[2:],
+            most_negative_at=tuple(worst),
+            largest_weight=1.0 if self._weights is None else float(self._weights.max()),
+            complete=self._weights is None and not found.missing,
+        )
+
+    def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
+        return self._sums(rule, factors, mode, with_loss)[0]
+
+    def sample_sums(self, rule: Rule, factors: Factors) -> tuple[Sums, np.ndarray]:
+        sums, losses = self._sums(rule, factors, 0, True)
+        return sums, losses.sum(axis=0)
+
+    def loss(self, rule: Rule, factors: Factors) -> float:
+        left, right = (khatri_rao([factors[mode].values for mode in group]) for group in self._groups)
+        return float(self._pass(rule, left, right, True, 0, True)[1].sum())
+
+    def take(self, samples: np.ndarray) -> "Dense":
+        return Dense(
+            self._values[samples], None if self._weights is None else self._weights[samples], self._by_sample
+        )
+
+    def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
+        products = (slab._expand(rule, slab._project(rule, factor)) for slab in self._unfoldings(mode))
+        return functools.reduce(np.add, products)
+
+    def project(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
+        return np.hstack([slab._project(rule, factor) for slab in self._unfoldings(mode)])
+
+    def expand(self, rule: Rule, mode: int, fibers: np.ndarray) -> np.ndarray:
+        total, done = np.zeros((len(fibers), self.shape[mode]), rule.dtype), 0
+        for slab in self._unfoldings(mode):
+            total += slab._expand(rule, np.ascontiguousarray(fibers[:, done : done + slab.shape[1]]))
+            done += slab.shape[1]
+        return total
+
+    def _sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> tuple[Sums, np.ndarray]:
+        along_rows = mode in self._groups[0]
+        own, other = self._groups if along_rows else self._groups[::-1]
+        constant = rule.denominator if self.survey.complete else None
+        outputs = 2 if rule.divergence and constant is None else 1
+        # Without a model, one pass serves every mode of its group: a dimension tree.
+        key, last = (rule, along_rows, *(factors[m] for m in other)), self._last_product
+        if last and last[0] == key and not with_loss:
+            sums, losses = last[1], np.zeros(0)
+        else:
+            far = khatri_rao([factors[m].values for m in other])
+            near = khatri_rao([factors[m].values for m in own]) if rule.divergence else far
+            left, right = (near, far) if along_rows else (far, near)
+            sums, losses = self._pass(rule, left, right, along_rows, outputs, with_loss)
+            if rule.divergence is None and len(own) > 1:
+                self._last_product = key, sums
+        sums = _contract(sums, [factors[m].values for m in own], own.index(mode))
+        denominator = sums[1] if outputs == 2 else None
+        if constant is not None:
+            denominator = (constant * other_sums(factors, mode)).astype(rule.dtype)[:, None]
+        return Sums(sums[0], denominator, float(losses.sum()) if with_loss else 0.0), losses
+
+    def _pass(
+        self, rule: Rule, left: np.ndarray, right: np.ndarray, along_rows: bool, outputs: int, with_loss: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        job = Job(outputs, with_loss, self.survey.complete)
+        cells = self._sources.get((rule, job))
+        if cells is None:
+            cells = self._sources[rule, job] = source(rule, job, self._matrix, self._matrix_weights)
+        return dense_pass(
+            cells, self._matrix.shape, left, right, along_rows, outputs, rule.divergence is not None
+        )
+
+    def _unfoldings(self, mode: int) -> Iterator["Dense"]:
+        """The unfolding along `mode`: whole if it is a view, and else copied a run of columns at a time."""
+        arrays = [np.moveaxis(array, mode, 0) for array in (self._values, self._weights) if array is not None]
+        size, length = arrays[0].shape[:2]
+        whole = _is_matrix(arrays[0], size)
+        step = length if whole else max(1, _SLAB_CELLS * length // arrays[0].size)
+        for start in range(0, length, step):
+            values, *weights = (array[:, start : start + step].reshape(size, -1) for array in arrays)
+            slab = Dense(values, weights[0] if weights else None)
+            slab.survey = self.survey  # Its passes ask only whether cells are missing.
+            yield slab
+
+    def _project(self, rule: Rule, factor: np.ndarray) -> np.ndarray:
+        return self._pass(rule, factor, factor, 1 in self._groups[0], 1, False)[0][0]
+
+    def _expand(self, rule: Rule, fibers: np.ndarray) -> np.ndarray:
+        return self._pass(rule, fibers, fibers, 0 in self._groups[0], 1, False)[0][0]
+
+
+Groups = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+def _split_modes(values: np.ndarray) -> Groups:
+    """The modes in memory order, cut where the matrix is squarest, or fairly square and needs no copy."""
+    order = tuple(sorted(range(values.ndim), key=lambda mode: -abs(values.strides[mode])))
+    heights = {cut: math.prod(values.shape[mode] for mode in order[:cut]) for cut in range(1, values.ndim)}
+
+    def cost(cut: int) -> int:
+        return (heights[cut] + values.size // heights[cut]) * (
+            1 if _is_matrix(values.transpose(order), heights[cut]) else 4
+        )
+
+    cut = min(heights, key=cost) if len(heights) > 1 else 1
+    width = values.size // heights[cut]
+    return (
+        (order[cut:], order[:cut]) if width < min(_NARROW, heights[cut] // 4) else (order[:cut], order[cut:])
+    )
+
+
+def _is_matrix(array: np.ndarray, height: int) -> bool:
+    try:
+        array.reshape(height, -1, copy=False)
+    except ValueError:
+        return False
+    return True
+
+
+def _as_matrix(array: np.ndarray, groups: Groups) -> np.ndarray:
+    height = math.prod(array.shape[mode] for mode in groups[0])
+    return array.transpose(groups[0] + groups[1]).reshape(height, -1)
+
+
+def _contract(sums: np.ndarray, group: list[np.ndarray], keep: int) -> np.ndarray:
+    """Reduce (outputs, rank, a group's cells) to one of its modes, against the others' factors."""
+    (outputs, rank, _), size = sums.shape, group[keep].shape[1]
+    if keep > 0:
+        before = khatri_rao(group[:keep])
+        sums = before[:, None, :] @ sums.reshape(outputs, rank, before.shape[1], -1)
+    if keep < len(group) - 1:
+        after = khatri_rao(group[keep + 1 :])
+        sums = sums.reshape(outputs, rank, size, -1) @ after[:, :, None]
+    return sums.reshape(outputs, rank, size)

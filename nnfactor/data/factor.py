@@ -1,0 +1,80 @@
+"""A factor as the passes want it, and the products of several."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnfactor.kernels.update import gram_matrix, row_dots
+
+
+class Factor:
+    """One mode's factor as a C-ordered (rank, size) array. It never changes, so its summaries keep.
+
+    The solver holds values of moderate size. Times `units`, one per component, they are the user's.
+    """
+
+    __slots__ = ("_gram", "_sums", "units", "values")
+
+    def __init__(self, values: np.ndarray, units: np.ndarray | float = 1.0) -> None:
+        self.values, self.units = values, units
+        self._sums: np.ndarray | None = None
+        self._gram: np.ndarray | None = None
+
+    @property
+    def sums(self) -> np.ndarray:
+        """The sum of each component, in float64."""
+        if self._sums is None:
+            self._sums = row_dots(self.values)
+        return self._sums
+
+    @property
+    def gram(self) -> np.ndarray:
+        """The components' inner products, in float64."""
+        if self._gram is None:
+            self._gram = gram_matrix(self.values)
+        return self._gram
+
+
+Factors = Sequence[Factor]
+
+
+def other_sums(factors: Factors, mode: int | None) -> np.ndarray:
+    """The column sums of the Khatri-Rao product of every factor but `mode`'s."""
+    return _product([factor.sums for index, factor in enumerate(factors) if index != mode])
+
+
+def other_gram(factors: Factors, mode: int | None) -> np.ndarray:
+    """The Gram matrix of the Khatri-Rao product of every factor but `mode`'s."""
+    return _product([factor.gram for index, factor in enumerate(factors) if index != mode])
+
+
+def is_lopsided(factors: Factors) -> bool:
+    """Whether a component has grown so large in some mode that, in time, it could overflow."""
+    return any(factor.sums.max() > 1e5 * factor.values.shape[1] for factor in factors)
+
+
+def balanced(factors: Factors) -> list[Factor]:
+    """The same model with each component about as large in every mode. Powers of two keep it exact."""
+    means = np.array([factor.sums / factor.values.shape[1] for factor in factors])
+    sizes = np.log2(np.where(means > 0, means, 1))
+    shifts = np.rint(sizes.mean(axis=0) - sizes).astype(np.int32)
+    shifts[0] -= shifts.sum(axis=0)
+    return [
+        Factor(np.ldexp(factor.values, shift[:, None]), np.ldexp(factor.units, -shift))
+        for factor, shift in zip(factors, shifts, strict=True)
+    ]
+
+
+def khatri_rao(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """The (rank, product of sizes) array of each component's outer product, last array fastest."""
+    product = arrays[-1]
+    for array in reversed(arrays[:-1]):
+        product = (array[:, :, None] * product[:, None, :]).reshape(len(array), -1)
+    return product
+
+
+def _product(arrays: list[np.ndarray]) -> np.ndarray:
+    product = arrays[0]
+    for array in arrays[1:]:
+        product = product * array
+    return product

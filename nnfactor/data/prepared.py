@@ -1,0 +1,159 @@
+"""The data as the solver sees them: checked, in units of their mean, and with zeros made legal."""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nnfactor.data.factor import Factors
+from nnfactor.data.storage import Storage, Sums, Survey
+from nnfactor.kernels.cells import Rule
+from nnfactor.plugin import Divergence
+
+# Negative cells no larger than this many roundings of the largest cell are dust, and count as zero.
+_DUST = 16
+_MOST_NEGATIVE_SHARE = 0.1
+
+
+class Scale(NamedTuple):
+    """What a fit took from its data, which new samples must be read with too."""
+
+    unit: float
+    """The solver sees the data divided by this."""
+    zero_floor: float | None
+    """What exact zeros were replaced by, if the divergence needs positive data."""
+
+
+class Data:
+    """A storage under a divergence. Everything that it returns is in the solver's units.
+
+    With `scale`, these are some new samples for an earlier fit, and the caller has checked their signs.
+    """
+
+    def __init__(
+        self, storage: Storage, divergence: Divergence, dtype: np.dtype, scale: Scale | None = None
+    ) -> None:
+        self.storage, self.divergence, self.shape = storage, divergence, storage.shape
+        self.survey: Survey = storage.survey
+        survey, size = self.survey, math.prod(self.shape)
+        check_finite(survey)
+        total, weight = survey.slices[0].sum(axis=1).tolist()
+        if survey.missing == size and scale is None:
+            raise ValueError("every cell of the data is missing")
+        signed = has_negatives(survey, dtype)
+        if signed and scale is None:
+            check_negatives(survey, divergence)
+        signed = signed and divergence.domain == "real"
+        self.nonzeros = size - survey.missing - survey.zeros
+        self.all_zero = total == 0
+        mean = total / weight if total else 1.0
+        self.scale = scale or _choose_scale(survey, mean, divergence, dtype)
+        unit, floor = self.scale
+        # Very sparse data lie so far above their mean that float32 could not square them.
+        self.dtype = np.dtype(np.float64) if survey.largest / unit > 1e12 else dtype
+        self.result_dtype = dtype
+        self.eps = 1e-9 if self.dtype == np.float32 else 1e-12
+        self.mean = mean / unit
+        heaviest = survey.largest_weight or 1.0
+        self.cells = weight / heaviest
+        """The observed cells, counted by weight."""
+        self.coverage = self.cells / size
+        with np.errstate(over="ignore"):
+            self.loss_unit = float(np.float64(unit) ** (divergence.homogeneity or 0) * heaviest)
+        self._fill = (floor or 0.0) / unit
+        self.rule = Rule(
+            divergence, self.dtype, 1 / unit, 1 / heaviest, -math.inf if signed else 0.0, self._fill
+        )
+        self._linear = dataclasses.replace(self.rule, divergence=None)
+        self._positive = dataclasses.replace(self._linear, threshold=0.0) if signed else self._linear
+
+    @functools.cached_property
+    def slice_means(self) -> list[np.ndarray]:
+        """For each mode, the mean of each slice, kept positive."""
+        means = []
+        for totals, weights in self.survey.slices:
+            mean = np.divide(totals, weights, out=np.full(len(totals), self.scale.unit), where=weights > 0)
+            mean = mean / self.scale.unit + self._fill
+            means.append(np.where(mean > 0, mean, 1e-6).astype(self.dtype))
+        return means
+
+    @functools.cached_property
+    def typical_loss(self) -> float:
+        """What a small loss is small against."""
+        return self.cells * float(self.typical_cell_loss(np.array([self.mean]))[0])
+
+    def typical_cell_loss(self, models: np.ndarray) -> np.ndarray:
+        """The loss of a cell that is half as much again as each of these models."""
+        value, parameters, homogeneity = (
+            self.divergence.value,
+            self.divergence.parameters,
+            self.divergence.homogeneity,
+        )
+        if homogeneity is not None:
+            return value(1.5, 1.0, *parameters) * models**homogeneity
+        with np.errstate(all="ignore"):
+            return np.nan_to_num([value(1.5 * model, model, *parameters) for model in models], posinf=0)
+
+    def terms(self, factors: Factors, mode: int, with_loss: bool = False) -> Sums:
+        """The divergence's numerator and denominator for `mode`."""
+        return self.balanced(self.storage.sums(self.rule, factors, mode, with_loss))
+
+    def balanced(self, sums: Sums) -> Sums:
+        assert sums.denominator is not None
+        return Sums(*self.divergence.balance(sums.numerator, sums.denominator), sums.loss)
+
+    def loss(self, factors: Factors) -> float:
+        return self.storage.loss(self.rule, factors)
+
+    def products(self, factors: Factors, mode: int, with_energy: bool = False) -> Sums:
+        """The unfolding times the other modes' Khatri-Rao product. Its loss is half the data's square sum."""
+        return self.storage.sums(self._linear, factors, mode, with_energy)
+
+    def gram_times(self, mode: int, factor: np.ndarray) -> np.ndarray:
+        """(factor @ X) @ X.T for a (rank, size) array, with missing and negative cells as zero."""
+        return self.storage.gram_times(self._positive, mode, np.ascontiguousarray(factor, self.dtype))
+
+
+def _choose_scale(survey: Survey, mean: float, divergence: Divergence, dtype: np.dtype) -> Scale:
+    limits = np.finfo(dtype)
+    unit = (
+        1.0 if divergence.homogeneity is None else min(max(mean, float(limits.tiny)), 1 / float(limits.tiny))
+    )
+    if divergence.domain != "positive":
+        return Scale(unit, None)
+    return Scale(unit, max(min(survey.least_positive, mean) / 2, 1e-12 * mean))
+
+
+def check_finite(survey: Survey) -> None:
+    if math.inf in (survey.largest, -survey.most_negative):
+        raise ValueError("the data hold infinite values; set those cells to NaN to leave them out of the fit")
+    if survey.slices[0][0].max() + survey.negative_sum > 1e308 / len(survey.slices[0][0]):
+        raise ValueError(
+            f"the data reach {survey.largest:g} and their sum overflows; divide them by a constant"
+        )
+
+
+def has_negatives(survey: Survey, dtype: np.dtype) -> bool:
+    """Whether any cell is negative beyond rounding."""
+    return survey.most_negative < -_DUST * float(np.finfo(dtype).eps) * survey.largest
+
+
+def check_negatives(survey: Survey, divergence: Divergence) -> None:
+    """Raise unless the negative cells are noise that `divergence` can fit."""
+    found = (
+        f"the data hold {survey.negatives} negative cells, down to {survey.most_negative:g} "
+        f"at {survey.most_negative_at}"
+    )
+    share = survey.negative_sum / (survey.negative_sum + survey.slices[0][0].sum())
+    if share > _MOST_NEGATIVE_SHARE:
+        raise ValueError(
+            f"{found}. They make up {share:.0%} of the absolute sum, so the data are signed, and a nonnegative "
+            "model cannot fit them: pass the values before centring, or subtract their minimum"
+        )
+    if divergence.domain != "real":
+        raise ValueError(
+            f"{found}, where {divergence!r} is undefined: set them to 0 or to NaN (missing), "
+            'or use divergence="frobenius", which fits negative noise as it is'
+        )

@@ -1,0 +1,252 @@
+"""A sparse array of any order in memory. Time and memory follow the stored cells."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from nnfactor.data.factor import Factors, other_gram, other_sums
+from nnfactor.data.storage import Sums, Survey
+from nnfactor.kernels.cells import Job, Rule, source
+from nnfactor.kernels.scan import Scan, scan
+from nnfactor.kernels.sparse import Pattern, pattern, sparse_pass
+from nnfactor.plugin import Divergence
+
+
+def stays_sparse(divergence: Divergence | None) -> bool:
+    """Whether the zeros' share of the loss and the terms follows from the factors alone."""
+    return (
+        divergence is None
+        or divergence.quadratic
+        or (divergence.constant_denominator and divergence.zero_adds_nothing)
+    )
+
+
+class Cells(NamedTuple):
+    """Stored cells without duplicates, sorted along one mode. The arguments of a `Pattern`, and values."""
+
+    starts: np.ndarray
+    others: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray | None = None
+
+
+class Sparse:
+    """Cells sorted along mode 0. Those not stored are zero or, with `stored_only`, missing."""
+
+    def __init__(self, shape: tuple[int, ...], cells: Cells, stored_only: bool) -> None:
+        self.shape, self._stored_only = shape, stored_only
+        self._sorted = {0: cells}
+        self._patterns: dict[int, Pattern] = {}
+        self._sources: dict[tuple[Rule, Job, int], np.ndarray] = {}
+        self._unfoldings: dict[int, tuple[Sparse, np.ndarray]] = {}
+
+    @classmethod
+    def from_coordinates(
+        cls,
+        shape: tuple[int, ...],
+        coordinates: Any,
+        values: np.ndarray,
+        weights: np.ndarray | None,
+        stored_only: bool,
+    ) -> "Sparse":
+        """From one index array per mode, in any order and without duplicates."""
+        return cls(shape, _sort(shape, coordinates, values, weights, 0), stored_only)
+
+    def coordinates(self) -> list[np.ndarray]:
+        """Each stored cell's index along each mode."""
+        starts, others = self._sorted[0][:2]
+        rows = np.repeat(np.arange(self.shape[0], dtype=others.dtype), np.diff(starts))
+        offsets = np.cumsum((0, *self.shape[1:-1])).tolist()
+        return [rows, *(indices - offset for indices, offset in zip(others, offsets, strict=True))]
+
+    @functools.cached_property
+    def _scan(self) -> Scan:
+        return _scan_values(*self._sorted[0][2:])._replace(columns=np.zeros(0))
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        found, (_, _, values, weights) = self._scan, self._sorted[0]
+        absent = math.prod(self.shape) - len(values)
+        worst = np.flatnonzero(values == found.most_negative)[0] if found.negatives else None
+        return Survey(
+            [self._slice_totals(mode) for mode in range(len(self.shape))],
+            found.missing + absent * self._stored_only,
+            found.zeros + absent * (not self._stored_only),
+            *found[4:],
+            most_negative_at=()
+            if worst is None
+            else tuple(int(index[worst]) for index in self.coordinates()),
+            largest_weight=1.0 if weights is None else float(weights.max(initial=0)),
+            complete=self._plain and not (self._stored_only and absent),
+        )
+
+    def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
+        sums, losses = self._sums(rule, factors, mode, with_loss, by_row=False)
+        loss = float(losses.sum()) + self._loss_of_zeros(rule, factors).sum() if with_loss else 0.0
+        return sums._replace(loss=float(loss))
+
+    def sample_sums(self, rule: Rule, factors: Factors) -> tuple[Sums, np.ndarray]:
+        sums, losses = self._sums(rule, factors, 0, True, by_row=True)
+        return sums, losses + self._loss_of_zeros(rule, factors, by_row=True)
+
+    def loss(self, rule: Rule, factors: Factors) -> float:
+        losses = self._pass(rule, [factor.values for factor in factors], 0, 0, True, False)[1]
+        return float(losses.sum() + self._loss_of_zeros(rule, factors).sum())
+
+    def with_first(self, mode: int) -> "Sparse":
+        """The same cells with `mode` moved to the front."""
+        shape = (self.shape[mode], *self.shape[:mode], *self.shape[mode + 1 :])
+        return Sparse(shape, self._along(mode), self._stored_only)
+
+    def take(self, samples: np.ndarray) -> "Sparse":
+        starts, others, values, weights = self._sorted[0]
+        lengths = np.diff(starts)[samples]
+        kept = np.concatenate(([0], np.cumsum(lengths)))
+        picks = np.repeat(starts[samples] - kept[:-1], lengths) + np.arange(kept[-1])
+        cells = Cells(
+            kept, others.take(picks, axis=1), values[picks], None if weights is None else weights[picks]
+        )
+        return Sparse((len(samples), *self.shape[1:]), cells, self._stored_only)
+
+    def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
+        matrix, side = (self, mode) if len(self.shape) == 2 else (self._unfolding(mode)[0], 0)
+        return matrix._times(rule, side, matrix._times(rule, 1 - side, factor))
+
+    def project(self, rule: Rule, mode: int, factor: np.ndarray) -> Any:
+        matrix, fibers = self._unfolding(mode)
+        held = matrix._times(rule, 1, factor)[:, : len(fibers)]
+        rank, size = len(factor), math.prod(self.shape) // self.shape[mode]
+        return scipy.sparse.csr_array(
+            (held.ravel(), np.tile(fibers, rank), np.arange(rank + 1) * len(fibers)), (rank, size)
+        )
+
+    def expand(self, rule: Rule, mode: int, fibers: Any) -> np.ndarray:
+        matrix, held = self._unfolding(mode)
+        picked = np.zeros((fibers.shape[0], matrix.shape[1]), rule.dtype)
+        picked[:, : len(held)] = scipy.sparse.csr_array(fibers)[:, held].toarray()
+        return matrix._times(rule, 0, picked)
+
+    @property
+    def _plain(self) -> bool:
+        """Whether every stored cell is observed, with weight one."""
+        return self._sorted[0].weights is None and not self._scan.missing
+
+    def _along(self, mode: int) -> Cells:
+        if mode not in self._sorted:
+            starts, others, values, weights = self._sorted[0]
+            if len(self.shape) == 2 and weights is None:
+                turned = scipy.sparse.csr_array((values, others[0], starts), self.shape).tocsc()
+                cells = Cells(turned.indptr, turned.indices[None], turned.data)
+            else:
+                cells = _sort(self.shape, self.coordinates(), values, weights, mode)
+            # Never replaced, even if two threads got here: sources hold its addresses.
+            self._sorted.setdefault(mode, cells)
+        return self._sorted[mode]
+
+    def _slice_totals(self, mode: int) -> np.ndarray:
+        starts, _, values, weights = self._along(mode)
+        lengths = np.diff(starts)
+        totals, filled = np.zeros((2, len(lengths))), lengths > 0
+        firsts = starts[:-1][filled]
+        if self._plain and not self._scan.negatives:
+            totals[0, filled], totals[1] = np.add.reduceat(values, firsts, dtype=np.float64), lengths
+        else:
+            totals[:, filled] = np.add.reduceat(_scan_values(values, weights).columns, firsts, axis=1)
+        if not self._stored_only:
+            totals[1] += float(math.prod(self.shape) // self.shape[mode]) - lengths
+        return totals
+
+    def _sums(
+        self, rule: Rule, factors: Factors, mode: int, with_loss: bool, by_row: bool
+    ) -> tuple[Sums, np.ndarray]:
+        divergence, own = rule.divergence, factors[mode].values
+        outputs = 2 if divergence and (self._stored_only or not self._plain) else 1
+        sums, losses = self._pass(
+            rule, [factor.values for factor in factors], mode, outputs, with_loss, by_row
+        )
+        denominator = sums[1] if outputs == 2 else None
+        if divergence and not self._stored_only:
+            if rule.denominator is None:
+                of_zeros = other_gram(factors, mode).astype(rule.dtype) @ own
+            else:
+                of_zeros = (rule.denominator * other_sums(factors, mode)).astype(rule.dtype)[:, None]
+            denominator = of_zeros if denominator is None else np.maximum(denominator + of_zeros, 0)
+        return Sums(sums[0], denominator, 0.0), losses
+
+    def _loss_of_zeros(self, rule: Rule, factors: Factors, by_row: bool = False) -> np.ndarray:
+        """The loss if every cell were an observed zero, in parts: with `by_row`, one for each row."""
+        first = factors[0]
+        if rule.divergence is None or self._stored_only:
+            return np.zeros(1)
+        if rule.denominator is not None:
+            return rule.denominator * (other_sums(factors, 0) @ (first.values if by_row else first.sums))
+        gram = other_gram(factors, 0)
+        return ((gram @ first.values * first.values) if by_row else gram * first.gram).sum(axis=0) / 2
+
+    def _pass(
+        self, rule: Rule, arrays: list[np.ndarray], mode: int, outputs: int, with_loss: bool, by_row: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        starts, others, values, weights = self._along(mode)
+        modelled = rule.divergence is not None
+        job = Job(outputs, with_loss, self._plain, beyond_zeros=modelled and not self._stored_only)
+        if mode not in self._patterns:
+            self._patterns[mode] = pattern(starts, others)
+        if (rule, job, mode) not in self._sources:
+            self._sources[rule, job, mode] = source(
+                rule, job, values[None], None if weights is None else weights[None]
+            )
+        cells, rest = self._sources[rule, job, mode], arrays[:mode] + arrays[mode + 1 :]
+        return sparse_pass(cells, self._patterns[mode], arrays[mode], rest, outputs, modelled, by_row)
+
+    def _times(self, rule: Rule, mode: int, other: np.ndarray) -> np.ndarray:
+        """A matrix's product with the factor of the mode that is not `mode`."""
+        return self._pass(rule, [other, other], mode, 1, False, False)[0][0]
+
+    def _unfolding(self, mode: int) -> tuple["Sparse", np.ndarray]:
+        """The unfolding without its empty columns, and the numbers of those that it keeps."""
+        if mode not in self._unfoldings:
+            coordinates, (values, weights) = self.coordinates(), self._sorted[0][2:]
+            rows, sizes = coordinates.pop(mode), self.shape[:mode] + self.shape[mode + 1 :]
+            fibers, columns = np.unique(cell_numbers(coordinates, sizes), return_inverse=True)
+            shape = (self.shape[mode], max(len(fibers), 1))
+            self._unfoldings[mode] = (
+                Sparse.from_coordinates(shape, (rows, columns), values, weights, True),
+                fibers,
+            )
+        return self._unfoldings[mode]
+
+
+def cell_numbers(coordinates: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Each cell's place in C order. Where that would pass 64 bits, numbers that only keep the order."""
+    numbers, bound = np.zeros(len(coordinates[0]), np.int64), 1
+    for indices, size in zip(coordinates, shape, strict=True):
+        if bound * size >= 2**63:
+            numbers, bound = np.unique(numbers, return_inverse=True)[1], len(numbers)
+        numbers, bound = numbers * size + indices.astype(np.int64), bound * size
+    return numbers
+
+
+def _sort(
+    shape: tuple[int, ...], coordinates: Any, values: np.ndarray, weights: np.ndarray | None, mode: int
+) -> Cells:
+    count, index = len(values), np.int32 if max(sum(shape), len(values)) < 2**31 else np.int64
+    # SciPy's change from rows to columns is a counting sort, where argsort would take n log n.
+    places = (
+        np.arange(count, dtype=index),
+        coordinates[mode].astype(index, copy=False),
+        np.array([0, count], index),
+    )
+    ordered = scipy.sparse.csr_array(places, (1, shape[mode])).tocsc()
+    order, others, offset = ordered.data, np.empty((len(shape) - 1, count), index), 0
+    for row, other in zip(others, (m for m in range(len(shape)) if m != mode), strict=True):
+        row[:] = coordinates[other].take(order)
+        row += offset
+        offset += shape[other]
+    return Cells(ordered.indptr, others, values.take(order), None if weights is None else weights.take(order))
+
+
+def _scan_values(values: np.ndarray, weights: np.ndarray | None) -> Scan:
+    return scan(values[None], None if weights is None else weights[None])

@@ -1,0 +1,96 @@
+"""What every way of storing data answers. All the answers add up over blocks of the data."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from nnfactor.data.factor import Factors
+from nnfactor.kernels.cells import Rule
+
+
+class Sums(NamedTuple):
+    """One mode's terms summed over the cells, as (rank, size) arrays, and the loss if it was asked for."""
+
+    numerator: np.ndarray
+    denominator: np.ndarray | None
+    """(rank, 1) where it is the same for every entry, and None under a rule without a divergence."""
+    loss: float
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Facts about the observed cells, in the data's own units."""
+
+    slices: list[np.ndarray]
+    """For each mode, (2, size): each slice's weighted sum of positive cells, and its sum of weights."""
+    missing: int
+    zeros: int
+    negatives: int
+    negative_sum: float
+    least_positive: float
+    largest: float
+    most_negative: float
+    most_negative_at: tuple[int, ...] = ()
+    largest_weight: float = 1.0
+    complete: bool = True
+    """Whether every cell is observed, with weight one."""
+
+
+def merge_surveys(shape: tuple[int, ...], blocks: list[tuple[tuple[slice, ...], Survey]]) -> Survey:
+    """The survey of an array from those of the blocks that tile it."""
+    slices = [np.zeros((2, size)) for size in shape]
+    for place, survey in blocks:
+        for total, span, part in zip(slices, place, survey.slices, strict=True):
+            total[:, span] += part
+    surveys = [survey for _, survey in blocks]
+    place, worst = min(blocks, key=lambda block: block[1].most_negative)
+    return Survey(
+        slices,
+        missing=sum(survey.missing for survey in surveys),
+        zeros=sum(survey.zeros for survey in surveys),
+        negatives=sum(survey.negatives for survey in surveys),
+        negative_sum=math.fsum(survey.negative_sum for survey in surveys),
+        least_positive=min(survey.least_positive for survey in surveys),
+        largest=max(survey.largest for survey in surveys),
+        most_negative=worst.most_negative,
+        most_negative_at=tuple(
+            span.start + i for span, i in zip(place, worst.most_negative_at, strict=False)
+        ),
+        largest_weight=max(survey.largest_weight for survey in surveys),
+        complete=all(survey.complete for survey in surveys),
+    )
+
+
+class Storage(Protocol):
+    """Data of any order, with its missing cells and weights."""
+
+    shape: tuple[int, ...]
+    survey: Any
+    """Its `Survey`, made on first use."""
+
+    def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
+        """The rule's terms times the Khatri-Rao product of the other modes' factors."""
+
+    def loss(self, rule: Rule, factors: Factors) -> float:
+        """The rule's loss alone."""
+
+    def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
+        """(factor @ X) @ X.T for the unfolding X along `mode`, under a rule without a divergence."""
+
+
+class Block(Storage, Protocol):
+    """Data in memory, which may be one block of a larger array."""
+
+    def project(self, rule: Rule, mode: int, factor: np.ndarray) -> Any:
+        """factor @ X as (rank, fibers), in C order of the other modes. Results add up along `mode`."""
+
+    def expand(self, rule: Rule, mode: int, fibers: Any) -> np.ndarray:
+        """fibers @ X.T, for what `project` returned."""
+
+    def sample_sums(self, rule: Rule, factors: Factors) -> tuple[Sums, np.ndarray]:
+        """Mode 0's sums, and the loss of each of its slices."""
+
+    def take(self, samples: np.ndarray) -> "Block":
+        """The given slices along mode 0."""

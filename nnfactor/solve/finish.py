@@ -1,0 +1,73 @@
+"""Turns the solver's factors into the user's: their units, their order and their exact zeros."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nnfactor.data.factor import Factor, other_sums
+from nnfactor.solve.objective import Objective, Point
+from nnfactor.solve.penalties import RawPenalties
+
+# Below this share of an exact fit's typical loss, tidying the factors could show in the loss.
+_NEARLY_EXACT = 1e-3
+
+
+class Model(NamedTuple):
+    weights: np.ndarray
+    factors: list[np.ndarray]
+    dead_components: tuple[int, ...]
+
+
+def tidy(objective: Objective, point: Point) -> Point:
+    """Zero the entries that only the floor held up, and give slices without data the mean of the others."""
+    data, factors = objective.data, list(point.factors)
+    penalised = {bound.mode for bound in objective.penalties.terms} if objective.penalties else set()
+    for mode in objective.free_modes:
+        values, bounds = factors[mode].values.copy(), objective.bounds(point.factors, mode)
+        free, (totals, weights) = values[bounds.fixed :], data.survey.slices[mode]
+        if data.divergence.quadratic:
+            floors = 4 * bounds.floor * bounds.of_component[bounds.fixed :, None] * bounds.of_entry
+            np.multiply(free, free > floors, out=free)
+        if not objective.raw and mode not in penalised:
+            if data.divergence.zero_adds_nothing:
+                free[:, totals == 0] = 0
+            if not objective.penalties and not weights.all():
+                free[:, weights == 0] = free[:, weights > 0].mean(axis=1, keepdims=True)
+        factors[mode] = Factor(values, factors[mode].units)
+    loss = data.loss(factors) if point.loss < _NEARLY_EXACT * data.typical_loss else point.loss
+    return Point(factors, max(loss, 0.0), point.penalty)
+
+
+def to_model(
+    objective: Objective, point: Point, fixed: Mapping[int, np.ndarray], normalise: bool, sort: bool
+) -> Model:
+    """The weights and (size, rank) factors. Fixed columns come back as they were given."""
+    data, factors, rank = objective.data, point.factors, objective.rank
+    if isinstance(objective.penalties, RawPenalties):
+        units = objective.penalties.units(factors)
+    else:
+        units = [factor.units * np.ones(rank) for factor in factors]
+    weights, masses = np.ones(rank), other_sums(factors, None)
+    for factor, unit, first in zip(factors, units, objective.fixed, strict=True) if normalise else ():
+        sums = factor.sums[first:]
+        weights[first:] *= unit[first:] * sums
+        unit[first:] = 1 / np.where(sums > 0, sums, 1)
+    order, kept = np.arange(rank), max((count for count in objective.fixed), default=0)
+    if sort:
+        order[kept:] = kept + np.argsort(-masses[kept:], kind="stable")
+    arrays = []
+    for mode, (factor, unit) in enumerate(zip(factors, units, strict=True)):
+        dtype = np.result_type(data.result_dtype, fixed.get(mode, data.result_dtype))
+        array = np.empty(factor.values.shape[::-1], dtype)
+        np.multiply(factor.values[order].T, unit[order], out=array, casting="same_kind")
+        if normalise:
+            array[:, factor.sums[order] == 0] = 1 / len(array)
+        if mode in fixed:
+            array[:, : objective.fixed[mode]] = fixed[mode]
+        arrays.append(array)
+    weights = weights[order] * (not data.all_zero)
+    if weights.max() < np.finfo(data.result_dtype).max:
+        weights = weights.astype(data.result_dtype)
+    dead = np.flatnonzero((masses[order] <= 1e3 * data.eps * masses.sum()) | data.all_zero)
+    return Model(weights, arrays, tuple(dead.tolist()))

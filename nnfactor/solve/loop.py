@@ -1,0 +1,113 @@
+"""The one loop: sweep, leap ahead, and go back whenever the objective would rise."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nnfactor.data.factor import Factor, Factors, balanced, is_lopsided
+from nnfactor.data.storage import Sums
+from nnfactor.kernels.update import leap
+from nnfactor.solve.objective import Objective, Point
+from nnfactor.solve.steps import Hals, Multiplicative, Step
+
+HALVINGS = 10
+# The stopping rule looks at this many sweeps, so that one restart of the momentum does not end a fit.
+WINDOW = 8
+_MOST_MOMENTUM = 0.9
+# After this many sweeps without trouble, a halved step is doubled again.
+_PROBATION = 8
+
+
+@dataclass(frozen=True)
+class State:
+    """All that the next sweep depends on."""
+
+    point: Point
+    landed: Sequence[Factor]
+    """Where the last sweep ended, before its leap."""
+    streak: int = 0
+    """Sweeps since the momentum was last dropped."""
+    caution: int = 0
+    """How often the step is halved."""
+    n_iter: int = 0
+    gains: tuple[float, ...] = ()
+    """What the last few sweeps gained."""
+    stalled: bool = False
+
+
+def momentum(streak: Any) -> Any:
+    """Nesterov's weight, capped, for a count of sweeps or an array of them."""
+    return np.minimum((streak + 2) / (streak + 5), _MOST_MOMENTUM)
+
+
+class Solver:
+    """Lowers an objective: by the plain multiplicative update or, if `accelerated`, as fast as it allows."""
+
+    def __init__(self, objective: Objective, accelerated: bool) -> None:
+        self.objective, self._accelerated = objective, accelerated
+        use_hals = accelerated and Hals.applies(objective)
+        self.step: Step = Hals(objective) if use_hals else Multiplicative(objective, bold=accelerated)
+
+    def begin(self, factors: Factors) -> State:
+        point = self.objective.at(factors)
+        if not math.isfinite(point.loss + point.penalty):
+            raise ValueError(
+                f"the objective is not finite at the start, under {self.objective.data.divergence!r}: "
+                "look for extreme values in the data, the start or the fixed factors, or rescale the data"
+            )
+        return State(point, factors)
+
+    def advance(self, state: State, going_on: bool = True) -> State:
+        """The state one accepted sweep later. Without `going_on`, it is spared the work for another."""
+        objective, point = self.objective, state.point
+        if point.first_sums is None:
+            point = replace(point, first_sums=objective.sums(point.factors, objective.free_modes[0]))
+        least = max(state.caution - (state.n_iter % _PROBATION == 0), 0) if self._accelerated else 0
+        for caution in range(least, min(least + HALVINGS, 3 * HALVINGS) + 1):
+            landed, last_sums = self._sweep(point, caution)
+            leaping, streak = self._accelerated and state.streak > 0 and caution == least, 1
+            if not objective.raw and is_lopsided(landed):
+                landed, last_sums, leaping = balanced(landed), None, False
+            if leaping:
+                reached = objective.at(self._leap(landed, state), going_on)
+                gain, streak = objective.gain(point, reached), state.streak + 1
+            if not (leaping and gain > 0):
+                reached = objective.at(landed, going_on, last_sums)
+                gain, streak = objective.gain(point, reached), 1
+            if -objective.noise(point) <= gain < math.inf:
+                gains = (*state.gains[1 - WINDOW :], gain)
+                return State(reached, landed, streak, caution, state.n_iter + 1, gains)
+        return replace(state, stalled=True)
+
+    def verdict(self, state: State, tol: float) -> str | None:
+        """Why the fit has converged, if it has."""
+        if state.stalled:
+            return "no step lowers the objective at this precision"
+        if tol == 0 or len(state.gains) < WINDOW:
+            return None
+        # The second term ends fits that are on their way to exact, where relative gains never shrink.
+        size = self.objective.size(state.point) + tol * self.objective.data.typical_loss
+        if sum(state.gains) <= WINDOW * tol * size:
+            return f"the objective fell by less than tol={tol:g} a sweep"
+        return None
+
+    def _sweep(self, point: Point, caution: int) -> tuple[list[Factor], Sums | None]:
+        objective, factors, sums = self.objective, list(point.factors), point.first_sums
+        for mode in objective.free_modes:
+            if sums is None or mode != objective.free_modes[0]:
+                sums = objective.sums(factors, mode)
+            parts, bounds = objective.parts(point, factors, mode), objective.bounds(factors, mode)
+            factors[mode] = Factor(
+                self.step(factors, mode, sums, parts, bounds, caution), factors[mode].units
+            )
+        return factors, sums
+
+    def _leap(self, landed: Factors, state: State) -> list[Factor]:
+        ahead, weight = list(landed), momentum(state.streak)
+        for mode in self.objective.free_modes:
+            new, old, bounds = landed[mode], state.landed[mode], self.objective.bounds(landed, mode)
+            ahead[mode] = Factor(leap(new.values, old.values, weight, self.step.geometric, bounds), new.units)
+        return ahead

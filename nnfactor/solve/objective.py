@@ -1,0 +1,118 @@
+"""What a fit minimises, and its value at a point."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nnfactor.data.factor import Factor, Factors, other_gram, other_sums
+from nnfactor.data.prepared import Data
+from nnfactor.data.storage import Sums
+from nnfactor.kernels.update import Bounds, row_dots
+from nnfactor.solve.penalties import Part, Penalties
+
+
+@dataclass(frozen=True)
+class Point:
+    """Factors with their objective, and what its evaluation left that the next sweep can use."""
+
+    factors: Sequence[Factor]
+    loss: float
+    penalty: float
+    """Added to the loss under the raw objective, and to its logarithm under the auto one."""
+    first_sums: Sums | None = None
+    memos: list[Any] = field(default_factory=list)
+
+
+class Objective:
+    """A divergence on data, with any penalties, over factors whose first `fixed[mode]` columns stay put."""
+
+    def __init__(
+        self, data: Data, rank: int, fixed: Sequence[int], penalties: Penalties | None = None
+    ) -> None:
+        self.data, self.rank, self.fixed, self.penalties = data, rank, fixed, penalties
+        self.free_modes = [mode for mode, count in enumerate(fixed) if count < rank]
+        self.raw = penalties is not None and penalties.raw
+        self.by_grams = data.divergence.quadratic and data.survey.complete
+        """Whether the loss and its terms follow from products with the data and Gram matrices alone."""
+        self.rounding = float(np.finfo(data.dtype).eps)
+        self._offset = data.eps * data.typical_loss if penalties and not self.raw else 0.0
+        self._energy: float | None = None
+        degrees = data.divergence.degrees
+        # A loss that charges little for overshoot lets a column buy its shape with false peaks.
+        self._capped = bool(penalties and not self.raw and degrees and degrees[0] < 0)
+
+    def at(self, factors: Factors, going_on: bool = True, last_sums: Sums | None = None) -> Point:
+        """Evaluate. If `going_on`, the same pass gives the next sweep's first sums.
+
+        From `last_sums`, those of the last free mode at these factors, a quadratic loss follows for free.
+        """
+        first, sums = self.free_modes[0], None
+        if self.by_grams and last_sums:
+            loss = self._quadratic_loss(factors, self.free_modes[-1], last_sums)
+        elif self.by_grams:
+            sums = self.sums(factors, first)
+            loss = self._quadratic_loss(factors, first, sums)
+        elif going_on:
+            sums = self.data.terms(factors, first, with_loss=True)
+            loss = sums.loss
+        else:
+            loss = self.data.loss(factors)
+        penalty, memos = self.penalties.evaluate(factors) if self.penalties else (0.0, [])
+        return Point(factors, max(loss, 0.0), penalty, sums, memos)
+
+    def sums(self, factors: Factors, mode: int) -> Sums:
+        """The divergence's terms. With `by_grams`, the denominator is left to the step."""
+        if not self.by_grams:
+            return self.data.terms(factors, mode)
+        sums = self.data.products(factors, mode, with_energy=self._energy is None)
+        if self._energy is None:
+            self._energy = sums.loss
+        return sums
+
+    def parts(self, point: Point, factors: Factors, mode: int) -> list[Part]:
+        """The penalties' terms for `mode`, in a sweep that set out from `point` and has reached `factors`."""
+        return (
+            self.penalties.parts(factors, mode, point.memos, point.loss + self._offset)
+            if self.penalties
+            else []
+        )
+
+    def bounds(self, factors: Factors, mode: int) -> Bounds:
+        """The floor that keeps entries alive, and any ceiling, both relative to each slice of the data."""
+        data = self.data
+        shares = (1 / np.maximum(other_sums(factors, mode), 1e-30)).astype(data.dtype)
+        ceiling = 2.0 * math.prod(data.shape) / data.shape[mode] if self._capped else math.inf
+        return Bounds(shares, data.slice_means[mode], data.eps, ceiling, self.fixed[mode])
+
+    def gain(self, before: Point, after: Point) -> float:
+        """How far the objective fell, in units of the loss. NaN or negative if it did not."""
+        if self.raw:
+            return (before.loss + before.penalty) - (after.loss + after.penalty)
+        growth = math.expm1(min(after.penalty - before.penalty, 100.0))
+        return (before.loss - after.loss) - (after.loss + self._offset) * growth
+
+    def noise(self, point: Point) -> float:
+        """The rise that rounding alone may show."""
+        return self.rounding * (4 * self.size(point) + self.data.typical_loss)
+
+    def size(self, point: Point) -> float:
+        """What a gain is large or small against."""
+        return point.loss + abs(point.penalty) * self.raw
+
+    def value(self, point: Point) -> float:
+        """The objective in the data's units."""
+        if self.raw:
+            return (point.loss + point.penalty) * self.data.loss_unit
+        value = (point.loss + self._offset) * self.data.loss_unit * math.exp(min(point.penalty, 709.0))
+        return min(value, sys.float_info.max)
+
+    def _quadratic_loss(self, factors: Factors, mode: int, sums: Sums) -> float:
+        assert self._energy is not None
+        overlap = row_dots(factors[mode].values, sums.numerator).sum()
+        loss = float(self._energy - overlap + other_gram(factors, None).sum() / 2)
+        # Near an exact fit that difference is mostly rounding, and the residuals must be summed.
+        return self.data.loss(factors) if loss < min(1e-2, 4e9 * self.rounding) * self._energy else loss

@@ -1,0 +1,200 @@
+"""How penalties enter the objective: on the shape of each column ("auto"), or as the papers have it ("raw")."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnfactor.data.factor import Factor, Factors
+from nnfactor.data.prepared import Data
+from nnfactor.kernels.shape import chain_rule
+from nnfactor.kernels.update import row_dots
+from nnfactor.plugin import Degrees, Evaluate, Mode, Penalty, Terms
+
+
+class Part(NamedTuple):
+    """One term's share of a step, as arrays that broadcast to (rank, size)."""
+
+    numerator: Any
+    denominator: Any
+    degrees: Degrees | None
+
+
+class Placement(NamedTuple):
+    """A penalty and the modes that it acts on."""
+
+    penalty: Penalty
+    modes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A penalty bound to one mode."""
+
+    penalty: Penalty
+    mode: int
+    evaluate: Evaluate
+    strength: float
+    size: float = 1.0
+    """Under the auto objective, what its value is divided by."""
+
+    def __call__(self, values: np.ndarray) -> Terms:
+        """Its terms at a (rank, size) array, in that layout."""
+        factor = values.T
+        factor.flags.writeable = False
+        value, numerator, denominator = self.evaluate(factor)
+        return Terms(
+            float(value), *(np.broadcast_to(terms, factor.shape).T for terms in (numerator, denominator))
+        )
+
+
+def _bind(penalty: Penalty, mode: int, data: Data, classes: np.ndarray | None, raw: bool) -> Evaluate:
+    def gram_times(factor: np.ndarray) -> np.ndarray:
+        if not raw:
+            return data.gram_times(mode, factor.T).T
+        # Raw factors may have any size, which the working precision need not hold.
+        size = float(np.abs(factor).max()) or 1.0
+        return data.gram_times(mode, factor.T / size).T * np.float64(size) * data.scale.unit * data.scale.unit
+
+    size = data.shape[mode]
+    return penalty.bind(
+        Mode(mode, size, math.prod(data.shape) // size, classes, gram_times, raw, data.divergence.quadratic)
+    )
+
+
+class ShapePenalties:
+    """The auto objective: log(loss) + the sum of strength * mean over modes of asinh(p), where p is the
+    penalty on columns of unit norm, relative to its size on flat ones. It cannot shrink the model.
+    """
+
+    raw = False
+
+    def __init__(
+        self, placements: Sequence[Placement], data: Data, rank: int, classes: dict[int, np.ndarray]
+    ) -> None:
+        self.terms: list[Bound] = []
+        for penalty, modes in placements:
+            for mode in modes if penalty.strength else ():
+                bound = Bound(
+                    penalty,
+                    mode,
+                    _bind(penalty, mode, data, classes.get(mode), False),
+                    penalty.strength / len(modes),
+                )
+                flat = bound(np.ones((rank, data.shape[mode]), data.dtype))
+                size = float((flat.numerator + flat.denominator).max()) or 1.0
+                self.terms.append(replace(bound, size=size * rank * data.shape[mode]))
+
+    def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
+        """The sum that is added to log(loss), and what `parts` needs at these factors."""
+        total, memos = 0.0, []
+        for bound in self.terms:
+            norms = _norms(factors[bound.mode], bound.penalty)
+            shapes = (
+                factors[bound.mode].values * (1 / norms).astype(factors[bound.mode].values.dtype)[:, None]
+            )
+            terms = bound(shapes)
+            relative = terms.value / bound.size
+            total += bound.strength * math.asinh(relative)
+            memos.append((shapes, terms, bound.strength / (bound.size * math.hypot(1, relative) * norms)))
+        return total, memos
+
+    def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
+        """The terms on `mode`, whose factor is still the one that `memos` were made at."""
+        return [
+            Part(
+                *chain_rule(
+                    shapes, terms.numerator, terms.denominator, loss * slopes, bound.penalty.norm == "rms"
+                ),
+                None,
+            )
+            for bound, (shapes, terms, slopes) in zip(self.terms, memos, strict=True)
+            if bound.mode == mode
+        ]
+
+
+def _norms(factor: Factor, penalty: Penalty) -> np.ndarray:
+    size = factor.values.shape[1]
+    norms = (
+        factor.sums / size
+        if penalty.norm == "mean"
+        else np.sqrt(row_dots(factor.values, factor.values) / size)
+    )
+    return np.where(norms > 0, norms, 1.0)
+
+
+class RawPenalties:
+    """The raw objective: loss + the sum of strength * f(factor), in the user's units.
+
+    Columns of the modes that are neither penalised nor fixed count as summing to one, and a penalised mode,
+    the carrier, holds their scale. Otherwise the penalties could escape through them.
+    """
+
+    raw = True
+
+    def __init__(
+        self,
+        placements: Sequence[Placement],
+        data: Data,
+        classes: dict[int, np.ndarray],
+        sample_mode: int,
+        fixed: Sequence[int],
+    ) -> None:
+        self.terms = [
+            Bound(
+                penalty,
+                mode,
+                _bind(penalty, mode, data, classes.get(mode), True),
+                (penalty.strength or 0.0) / data.loss_unit,
+            )
+            for penalty, modes in placements
+            for mode in modes
+        ]
+        penalised = {bound.mode for bound in self.terms}
+        self.carrier = sample_mode if sample_mode in penalised else max(penalised)
+        self._first_pinned = {mode: count for mode, count in enumerate(fixed) if mode not in penalised}
+
+    def units(self, factors: Factors) -> list[np.ndarray]:
+        """What each factor's values are multiplied by to give the factor that the objective is about."""
+        units = [factor.units * np.ones(len(factor.values)) for factor in factors]
+        for mode, first in self._first_pinned.items():
+            sums = factors[mode].sums[first:]
+            units[self.carrier][first:] *= units[mode][first:] * sums
+            units[mode][first:] = 1 / sums
+        return units
+
+    def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
+        units = self.units(factors)
+        terms = [bound(factors[bound.mode].values * units[bound.mode][:, None]) for bound in self.terms]
+        return math.fsum(
+            bound.strength * each.value for bound, each in zip(self.terms, terms, strict=True)
+        ), terms
+
+    def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
+        units, parts = self.units(factors), []
+        pinned = any(first < len(units[0]) for first in self._first_pinned.values())
+        for bound, terms in zip(self.terms, memos, strict=True):
+            carries = bound.mode == self.carrier and pinned
+            if bound.strength == 0 or not (bound.mode == mode or (carries and mode in self._first_pinned)):
+                continue
+            values, unit, degrees = (
+                factors[bound.mode].values,
+                units[bound.mode][:, None],
+                bound.penalty.degrees,
+            )
+            if carries:
+                terms = bound(values * unit)
+            numerator, denominator = (bound.strength * unit * each for each in terms[1:])
+            if bound.mode == mode:
+                parts.append(Part(numerator, denominator, degrees))
+            else:
+                slope = (
+                    (values * (denominator - numerator)).sum(axis=1) / np.maximum(factors[mode].sums, 1e-300)
+                )[:, None]
+                parts.append(Part(np.maximum(-slope, 0), np.maximum(slope, 0), degrees and (1, degrees[1])))
+        return parts
+
+
+Penalties = ShapePenalties | RawPenalties

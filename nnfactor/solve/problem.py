@@ -1,0 +1,101 @@
+"""One fit from its start to its end."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnfactor.data.prepared import Data
+from nnfactor.solve.finish import Model, tidy, to_model
+from nnfactor.solve.loop import Solver, State
+from nnfactor.solve.objective import Objective
+from nnfactor.solve.penalties import Placement, RawPenalties, ShapePenalties
+from nnfactor.solve.starts import Supplied, start
+
+# A raw objective that has fallen this far below zero, against the loss of no fit at all, is unbounded.
+_RUNAWAY = 1e6
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A checked request. Several starts, on several threads, may share one."""
+
+    data: Data
+    rank: int
+    placements: Sequence[Placement]
+    classes: np.ndarray | None
+    sample_mode: int
+    fixed: Mapping[int, np.ndarray]
+    init: str | Supplied
+    accelerated: bool
+    raw: bool
+    max_iter: int
+    tol: float
+
+    @property
+    def fixed_counts(self) -> list[int]:
+        return [
+            self.fixed[mode].shape[1] if mode in self.fixed else 0 for mode in range(len(self.data.shape))
+        ]
+
+    def solver(self) -> Solver:
+        """A solver for this problem, whose penalties all have their strengths."""
+        data, penalties = self.data, None
+        classes = {} if self.classes is None else {self.sample_mode: self.classes}
+        if self.placements and self.raw:
+            penalties = RawPenalties(self.placements, data, classes, self.sample_mode, self.fixed_counts)
+        elif any(placement.penalty.strength for placement in self.placements):
+            penalties = ShapePenalties(self.placements, data, self.rank, classes)
+        return Solver(Objective(data, self.rank, self.fixed_counts, penalties), self.accelerated)
+
+
+class Run:
+    """One start of a problem. Iterating over it takes the sweeps, and yields after each."""
+
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+        self.problem, self.solver = problem, problem.solver()
+        factors = start(
+            problem.init, problem.data, problem.rank, problem.fixed, rng, lift=self.solver.step.geometric
+        )
+        self.state: State = self.solver.begin(factors)
+        self.history: list[float] = []
+        self.verdict = "the data are all zero" if problem.data.all_zero else None
+        """Why it has converged, if it has."""
+
+    def __iter__(self) -> Iterator["Run"]:
+        problem, objective = self.problem, self.solver.objective
+        while self.verdict is None and self.state.n_iter < problem.max_iter:
+            with np.errstate(all="ignore"):  # A step that overflows is one that the guard rejects.
+                self.state = self.solver.advance(
+                    self.state, going_on=self.state.n_iter + 1 < problem.max_iter
+                )
+            if objective.raw and self.state.point.penalty < -_RUNAWAY * problem.data.typical_loss:
+                raise ValueError(
+                    "the raw objective is unbounded below and the factors ran away: "
+                    'weaken the penalty that rewards growth, or use scale="auto"'
+                )
+            self.verdict = self.solver.verdict(self.state, problem.tol)
+            if not self.state.stalled:
+                # A rise within rounding is accepted, so that a fit goes on where its gains are as small.
+                self.history.append(min([objective.value(self.state.point), *self.history[-1:]]))
+                yield self
+
+    def result(self) -> tuple[Model, float, float]:
+        """The model as it stands, with its loss and objective in the data's units."""
+        problem, objective = self.problem, self.solver.objective
+        supplied = isinstance(problem.init, Supplied)
+        as_given = problem.raw or (isinstance(problem.init, Supplied) and problem.init.weights is None)
+        point = tidy(objective, self.state.point)
+        model = to_model(
+            objective, point, problem.fixed, normalise=not as_given, sort=not (supplied or problem.raw)
+        )
+        if not (
+            np.isfinite(model.weights).all() and all(math.isfinite(array.max()) for array in model.factors)
+        ):
+            raise ValueError(
+                f"the factors overflow {problem.data.result_dtype}: rescale the data, or pass them as float64"
+            )
+        if problem.data.all_zero:
+            return model, 0.0, 0.0
+        return model, point.loss * problem.data.loss_unit, objective.value(point)

@@ -1,0 +1,121 @@
+"""The two ways to turn one mode's sums into its next factor. `caution` is how often the guard has halved them."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnfactor.data.factor import Factors, other_gram
+from nnfactor.data.storage import Sums
+from nnfactor.kernels.update import Bounds, hals_step, multiplicative_step
+from nnfactor.plugin import Divergence
+from nnfactor.solve.objective import Objective
+from nnfactor.solve.penalties import Part
+
+# Measured on audio, faces and counts: 1.3 saves a fifth of the sweeps, and 1.6 keeps the guard busy.
+_OVERSHOOT = 1.3
+_MOST_REPEATS = 30
+
+
+class Multiplicative:
+    """U <- U * (numerator / denominator) ^ exponent. If `bold`, longer than is safe, under the guard."""
+
+    geometric = True
+
+    def __init__(self, objective: Objective, bold: bool) -> None:
+        self._degrees = objective.data.divergence.degrees
+        self._bold_exponent = bold_exponent(objective.data.divergence) if bold else 0.0
+
+    def __call__(
+        self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
+    ) -> np.ndarray:
+        values, denominator = factors[mode].values, sums.denominator
+        if denominator is None:
+            denominator = other_gram(factors, mode).astype(values.dtype) @ values
+        parts = [Part(sums.numerator, denominator, self._degrees), *parts]
+        degrees = {part.degrees for part in parts if part.degrees}
+        if len(degrees) > 1 and all(
+            part.degrees and part.degrees[0] in (0, 1) and part.degrees[1] in (1, 2) for part in parts
+        ):
+            numerator, denominator, exponent = *_quadratic_root(parts), 1.0
+        else:
+            numerator = functools.reduce(np.add, (part.numerator for part in parts))
+            denominator = functools.reduce(np.add, (part.denominator for part in parts))
+            spread = max(a for _, a in degrees) - min(b for b, _ in degrees) if degrees else 1
+            exponent = self._bold_exponent or 1 / (spread or 1)
+        if numerator.dtype != values.dtype or denominator.dtype != values.dtype:
+            numerator, denominator = _to_working_precision(numerator, denominator, values.dtype)
+        return multiplicative_step(values, numerator, denominator, exponent / 2**caution, bounds)
+
+
+def bold_exponent(divergence: Divergence) -> float:
+    """A little more than the exponent that would take one cell's model to its data in a single step."""
+    numerator, denominator = divergence.terms(1.0, 1.001, *divergence.parameters)
+    slope = math.log(denominator / numerator, 1.001) if 0 < numerator < denominator else 1.0
+    return _OVERSHOOT / max(slope, 0.5)
+
+
+def _quadratic_root(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
+    """The R that solves p R^2 + q R - c = 0, as a fraction. The power rule would crawl at exponent 1/2."""
+    p, q, c, ups, downs = np.zeros((5, *parts[0].numerator.shape))
+    for numerator, denominator, degrees in parts:
+        assert degrees
+        (p if degrees[1] == 2 else q)[...] += denominator
+        c += numerator if degrees[0] == 0 else 0
+        q -= numerator if degrees[0] == 1 else 0
+        ups += numerator
+        downs += denominator
+    root = np.hypot(q, 2 * np.sqrt(p) * np.sqrt(c))
+    numerator, denominator = np.where(q > 0, 2 * c, root - q), np.where(q > 0, q + root, 2 * p)
+    rootless = denominator == 0
+    numerator[rootless], denominator[rootless] = np.sqrt(np.abs(ups[rootless])), np.sqrt(downs[rootless])
+    return numerator, denominator
+
+
+def _to_working_precision(
+    numerator: np.ndarray, denominator: np.ndarray, dtype: np.dtype
+) -> tuple[np.ndarray, ...]:
+    """Raw penalties come in float64 and at any size, and only the ratio matters."""
+    size = np.abs(numerator) + denominator + np.finfo(np.float64).tiny
+    return tuple(np.ascontiguousarray(terms / size, dtype) for terms in (numerator, denominator))
+
+
+class Hals:
+    """Exact steps on one component at a time, for a quadratic loss, repeated while they are cheap."""
+
+    geometric = False
+
+    def __init__(self, objective: Objective) -> None:
+        data, rank = objective.data, objective.rank
+        # By nonzeros, not by storage, so that sparse and dense copies of an array give the same fit.
+        self._repeats = [int(min(1 + data.nonzeros / (rank * size), _MOST_REPEATS)) for size in data.shape]
+
+    @staticmethod
+    def applies(objective: Objective) -> bool:
+        """Missing cells are filled from the model, which is slow where they are many."""
+        return objective.data.divergence.quadratic and objective.data.coverage >= 0.5
+
+    def __call__(
+        self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
+    ) -> np.ndarray:
+        values, gram, target = factors[mode].values, other_gram(factors, mode), sums.numerator
+        if sums.denominator is not None:
+            target = target - sums.denominator + gram.astype(values.dtype) @ values
+        if parts or caution:
+            # The penalties become a pull towards the present factor, as stiff as their denominator.
+            stiffness, slope = np.zeros(len(values)), np.zeros((), values.dtype)
+            for numerator, denominator, _ in parts:
+                stiffness += np.einsum("ki,ki->k", values, np.broadcast_to(denominator, values.shape))
+                slope = slope + (denominator - numerator)
+            stiffness /= np.maximum(factors[mode].gram.diagonal(), np.finfo(np.float64).tiny)
+            stiffness = (stiffness + gram.diagonal()) * 2**caution - gram.diagonal()
+            # Each component's equation is divided through, so that no stiffness overflows float32.
+            gram = gram + np.diag(stiffness)
+            shrink = 1 / np.maximum(gram.diagonal(), 1)[:, None]
+            target = ((target - slope + stiffness[:, None] * values) * shrink).astype(values.dtype, order="C")
+            gram = gram * shrink
+        return hals_step(values, target, gram, self._repeats[mode], bounds)
+
+
+Step = Multiplicative | Hals
