@@ -53,6 +53,8 @@ class Factorization:
     sample_totals: np.ndarray
     """The sum of each training sample, by which `impute` knows the training data."""
     axes: tuple[Axis, ...]
+    stability: np.ndarray | None = None
+    """After several starts, how well each component recurs among them, from 0 to 1."""
 
     @property
     def rank(self) -> int:
@@ -79,9 +81,11 @@ class Factorization:
                 for penalty, modes in self.penalties
             ),
             *[f"{self.n_missing} cells were missing"] * bool(self.n_missing),
-            *self.findings(),
         ]
-        return "\n  ".join(lines)
+        if self.stability is not None:
+            shown = " ".join(f"{value:.2f}" for value in self.stability[:10]) + " ..." * (self.rank > 10)
+            lines.append(f"stability across starts: {shown} (least {self.stability.min():.2f})")
+        return "\n  ".join([*lines, *self.findings()])
 
     def findings(self) -> list[str]:
         """What a user should know before trusting the factors."""
