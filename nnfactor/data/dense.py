@@ -31,7 +31,11 @@ class Dense:
         self._matrix = _as_matrix(values, self._groups)
         self._matrix_weights = None if weights is None else _as_matrix(weights, self._groups)
         self._sources: dict[tuple[Rule, Job], np.ndarray] = {}
-        self._last_product: tuple[tuple[object, ...], np.ndarray] | None = None
+        self._last_product: tuple[tuple[Rule, bool], list[np.ndarray], np.ndarray] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without the caches: they hold addresses in this process."""
+        return Dense, (self._values, self._weights, self._by_sample)
 
     def workspace(self, rank: int) -> int:
         """How many numbers a pass holds for groups of several modes, beyond the factors themselves."""
@@ -92,16 +96,17 @@ class Dense:
         constant = rule.denominator if self.survey.complete else None
         outputs = 2 if rule.divergence and constant is None else 1
         # Without a model, one pass serves every mode of its group: a dimension tree.
-        key, last = (rule, along_rows, *(factors[m] for m in other)), self._last_product
-        if last and last[0] == key and not with_loss:
-            sums, losses = last[1], np.zeros(0)
+        # Factors are compared by value, since a block of a larger array gets new copies for every pass.
+        key, arrays, last = (rule, along_rows), [factors[m].values for m in other], self._last_product
+        if last and last[0] == key and not with_loss and all(map(np.array_equal, last[1], arrays)):
+            sums, losses = last[2], np.zeros(0)
         else:
-            far = khatri_rao([factors[m].values for m in other])
+            far = khatri_rao(arrays)
             near = khatri_rao([factors[m].values for m in own]) if rule.divergence else far
             left, right = (near, far) if along_rows else (far, near)
             sums, losses = self._pass(rule, left, right, along_rows, outputs, with_loss)
             if rule.divergence is None and len(own) > 1:
-                self._last_product = key, sums
+                self._last_product = key, arrays, sums
         sums = _contract(sums, [factors[m].values for m in own], own.index(mode))
         denominator = sums[1] if outputs == 2 else None
         if constant is not None:

@@ -43,6 +43,10 @@ class Sparse:
         self._sources: dict[tuple[Rule, Job, int], np.ndarray] = {}
         self._unfoldings: dict[int, tuple[Sparse, np.ndarray]] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without the caches: they hold addresses in this process."""
+        return Sparse, (self.shape, self._sorted[0], self._stored_only)
+
     @classmethod
     def from_coordinates(
         cls,

@@ -5,7 +5,7 @@ once for every divergence, and a third party's runs as fast as a shipped one.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numba
@@ -32,6 +32,21 @@ class Rule:
     weight_scale: float = 1.0
     threshold: float = 0.0
     fill: float = 0.0
+
+    def __eq__(self, other: object) -> bool:
+        """By what the loop does, so that a copy sent to another process finds what the last copy left."""
+        return isinstance(other, Rule) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without `key`, which must describe the plugin as the receiving process has it."""
+        return Rule, tuple(getattr(self, field.name) for field in fields(self))
+
+    @functools.cached_property
+    def _identity(self) -> tuple[str, bytes]:
+        return self.key, self.constants.tobytes()
 
     @functools.cached_property
     def key(self) -> str:
