@@ -55,6 +55,10 @@ def generator(random_state: Any) -> np.random.Generator:
         ) from None
 
 
+def threads(value: Any) -> int | None:
+    return None if value is None else whole_number(value, "n_threads")
+
+
 def divergence(value: Any) -> Divergence:
     if isinstance(value, str):
         return registry.divergence(value)
@@ -183,6 +187,6 @@ def check_memory(size: float, what: str) -> None:
         )
 
 
-def check_fit_memory(shape: tuple[int, ...], rank: int, dtype: np.dtype) -> None:
-    size = _FACTOR_COPIES * rank * (sum(shape) * dtype.itemsize + rank * len(shape) * 8)
-    check_memory(size, f"a fit of rank {rank} to shape {shape}")
+def check_fit_memory(shape: tuple[int, ...], rank: int, dtype: np.dtype, n_init: int = 1) -> None:
+    size = (_FACTOR_COPIES + n_init - 1) * rank * (sum(shape) * dtype.itemsize + rank * len(shape) * 8)
+    check_memory(size, f"a fit of rank {rank} to shape {shape}" + f" with n_init={n_init}" * (n_init > 1))

@@ -1,5 +1,7 @@
 """`factorize`: checks a request, runs it and reports on it."""
 
+import contextlib
+import os
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from nnfactor import _arguments as arguments
+from nnfactor._checkpoint import Checkpoint
 from nnfactor._progress import Progress
+from nnfactor._request import check_request
 from nnfactor._result import Factorization
-from nnfactor.data.intake import Input
-from nnfactor.data.names import Axis, separate_names
-from nnfactor.data.prepared import Data
+from nnfactor._stability import best_of
+from nnfactor._starts import Starts, Sweep, peek_seed
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.plugin import Divergence
-from nnfactor.solve.problem import Problem, Run
-from nnfactor.solve.strengths import with_strengths
 
 MAX_ITER = 1000
 TOL = 1e-5
@@ -23,17 +24,6 @@ TOL = 1e-5
 
 class ConvergenceWarning(UserWarning):
     """A fit ran out of sweeps."""
-
-
-class Sweep:
-    """What a callback is told after each sweep."""
-
-    def __init__(self, run: Run, result: Callable[[], Factorization]) -> None:
-        self.n_iter = run.state.n_iter
-        self.loss = run.state.point.loss * run.problem.data.loss_unit
-        self.objective = run.history[-1]
-        self.result = result
-        """Builds the `Factorization` so far, when called during the callback."""
 
 
 def factorize(
@@ -52,10 +42,12 @@ def factorize(
     scale: str = "auto",
     max_iter: int = MAX_ITER,
     tol: float = TOL,
+    n_init: int = 1,
     random_state: int | np.random.Generator | None = 0,
     n_threads: int | None = None,
     progress: bool | None = None,
     callback: Callable[[Sweep], bool | None] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Factorization:
     """Approximate a matrix or tensor by a sum of `rank` nonnegative rank-one components.
 
@@ -89,6 +81,9 @@ def factorize(
         strength times penalty, with data and factors as given.
     max_iter, tol : int, float
         Stop after `max_iter` sweeps, or once sweeps lower the objective by less than `tol` of itself.
+    n_init : int
+        The number of starts: the first as `init` says, the others random. The one with the lowest objective is
+        returned, with the `stability` of its components across the others.
     random_state : int, Generator or None
         None draws a fresh seed.
     n_threads : int, optional
@@ -96,49 +91,41 @@ def factorize(
     progress : bool, optional
         By default a bar appears on a terminal or in a notebook after two seconds.
     callback : function of a `Sweep`, optional
-        Called after each sweep. Returning True stops the fit.
+        Called after each sweep. Returning True stops the fit, and any starts still to come.
+    checkpoint : path, optional
+        Where the fit's state is saved as it goes. If the file exists, the same call resumes from it.
     """
-    values, axes = separate_names(data)
-    given = Input(values, separate_names(mask)[0], separate_names(cell_weights)[0])
-    shape, rank = given.shape, arguments.whole_number(rank, "rank")
-    arguments.check_fit_memory(shape, rank, given.dtype)
-    divergence = arguments.divergence(divergence)
-    sample_mode = arguments.mode_number(sample_mode, "sample_mode", len(shape))
-    raw = arguments.choice(scale, "scale", ("auto", "raw")) == "raw"
-    fixed = arguments.fixed_columns(fixed, shape, rank)
-    frozen = {mode for mode, columns in fixed.items() if columns.shape[1] == rank}
-    settings: dict[str, Any] = {
-        "placements": arguments.placements(penalty, len(shape), sample_mode, raw, frozen),
-        "classes": arguments.classes(labels, shape, sample_mode),
-        "init": arguments.init(init, shape, rank),
-        "accelerated": arguments.choice(solver, "solver", ("auto", "mu")) == "auto",
-        "max_iter": arguments.whole_number(max_iter, "max_iter"),
-        "tol": arguments.tolerance(tol),
-    }
-    rng = arguments.generator(random_state)
+    n_init, rng = arguments.whole_number(n_init, "n_init"), arguments.generator(random_state)
+    request = check_request(
+        data,
+        rank,
+        n_init=n_init,
+        divergence=divergence,
+        penalty=penalty,
+        labels=labels,
+        sample_mode=sample_mode,
+        mask=mask,
+        cell_weights=cell_weights,
+        fixed=fixed,
+        init=init,
+        solver=solver,
+        scale=scale,
+        max_iter=max_iter,
+        tol=tol,
+    )
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function or None, not {callback!r}")
-    axes = axes or (Axis(),) * len(shape)
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise TypeError(f"checkpoint must be the path of a file or None, not {checkpoint!r}")
 
-    with limit_threads(None if n_threads is None else arguments.whole_number(n_threads, "n_threads")):
-        working = divergence.simplified()
-        prepared = Data(given.storage(working, rank), working, given.dtype)
-        problem = with_strengths(
-            Problem(prepared, rank, sample_mode=sample_mode, fixed=fixed, raw=raw, **settings)
-        )
-        run, stopped = Run(problem, rng), False
-        with Progress(progress, max_iter) as bar:
-            for _ in run:
-                bar.show(run.state.n_iter, run.history[-1])
-                if callback and callback(
-                    Sweep(run, lambda: _result(run, divergence, axes, "it is still running"))
-                ):
-                    stopped = True
-                    break
-        fit = _result(
-            run, divergence, axes, "the callback stopped it" if stopped else f"it reached max_iter={max_iter}"
-        )
-    if not (fit.converged or stopped or tol == 0):
+    with limit_threads(arguments.threads(n_threads)), contextlib.ExitStack() as stack:
+        prepared, keeper = request.prepare(), None
+        if checkpoint is not None:
+            seeds = {"n_init": n_init, "random_state": None if random_state is None else peek_seed(rng)}
+            keeper = stack.enter_context(Checkpoint(checkpoint, prepared, {**request.settings, **seeds}))
+        starts = Starts(request, request.problem(prepared), n_init, rng, callback, keeper)
+        fit = best_of(starts.fits(stack.enter_context(Progress(progress, n_init * max_iter)).show))
+    if not (fit.converged or starts.stopped or tol == 0):
         warnings.warn(
             f"the fit has not converged after max_iter={max_iter} sweeps; raise max_iter or tol",
             ConvergenceWarning,
@@ -147,32 +134,3 @@ def factorize(
     for finding in fit.findings():
         warnings.warn(finding, stacklevel=2)
     return fit
-
-
-def _result(run: Run, divergence: Divergence, axes: tuple[Axis, ...], unless_converged: str) -> Factorization:
-    problem, slices = run.problem, run.problem.data.survey.slices
-    model, loss, objective = run.result()
-    return Factorization(
-        weights=model.weights,
-        factors=model.factors,
-        loss=loss,
-        objective=objective,
-        history=np.array(run.history),
-        converged=run.verdict is not None,
-        stop_reason=run.verdict or unless_converged,
-        divergence=divergence,
-        penalties=tuple(problem.placements),
-        sample_mode=problem.sample_mode,
-        scale="raw" if problem.raw else "auto",
-        unit=problem.data.scale.unit,
-        zero_floor=problem.data.scale.zero_floor,
-        n_missing=problem.data.survey.missing,
-        dead_components=model.dead_components,
-        unobserved={
-            mode: np.flatnonzero(weights == 0)
-            for mode, (_, weights) in enumerate(slices)
-            if not weights.all()
-        },
-        sample_totals=slices[problem.sample_mode][0],
-        axes=axes,
-    )

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,18 +51,33 @@ class Problem:
         return Solver(Objective(data, self.rank, self.fixed_counts, penalties), self.accelerated)
 
 
+class Saved(NamedTuple):
+    """What a run can go on from. Of the state's point, only the factors and the loss are read."""
+
+    state: State
+    history: list[float]
+
+
 class Run:
     """One start of a problem. Iterating over it takes the sweeps, and yields after each."""
 
-    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+    def __init__(self, problem: Problem, rng: np.random.Generator, saved: Saved | None = None) -> None:
         self.problem, self.solver = problem, problem.solver()
-        factors = start(
-            problem.init, problem.data, problem.rank, problem.fixed, rng, lift=self.solver.step.geometric
-        )
-        self.state: State = self.solver.begin(factors)
         self.history: list[float] = []
         self.verdict = "the data are all zero" if problem.data.all_zero else None
         """Why it has converged, if it has."""
+        if saved:
+            self._resume(*saved)
+        else:
+            lift = self.solver.step.geometric
+            factors = start(problem.init, problem.data, problem.rank, problem.fixed, rng, lift=lift)
+            self.state: State = self.solver.begin(factors)
+
+    def _resume(self, state: State, history: list[float]) -> None:
+        # Evaluating rebuilds what the next sweep reuses. The saved loss stays, as its rounding may differ.
+        point = replace(self.solver.begin(state.point.factors).point, loss=state.point.loss)
+        self.state, self.history = replace(state, point=point), history[: state.n_iter]
+        self.verdict = self.solver.verdict(self.state, self.problem.tol)
 
     def __iter__(self) -> Iterator["Run"]:
         problem, objective = self.problem, self.solver.objective

@@ -1,0 +1,106 @@
+"""A request for a fit: its arguments checked, the problem that they pose, and a run of it as a result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnfactor import _arguments as arguments
+from nnfactor._result import Factorization
+from nnfactor.data.intake import Input
+from nnfactor.data.names import Axis, separate_names
+from nnfactor.data.prepared import Data
+from nnfactor.plugin import Divergence
+from nnfactor.solve.problem import Problem, Run
+from nnfactor.solve.strengths import with_strengths
+
+
+@dataclass(frozen=True)
+class Request:
+    """Nothing has been read or compiled yet."""
+
+    given: Input
+    axes: tuple[Axis, ...]
+    divergence: Divergence
+    settings: Mapping[str, Any]
+    """The fields of a `Problem`, but for its data."""
+
+    def prepare(self) -> Data:
+        """Read and check the cells."""
+        working = self.divergence.simplified()
+        return Data(self.given.storage(working, self.settings["rank"]), working, self.given.dtype)
+
+    def problem(self, data: Data) -> Problem:
+        return with_strengths(Problem(data, **self.settings))
+
+    def result(self, run: Run, unless_converged: str) -> Factorization:
+        problem, slices = run.problem, run.problem.data.survey.slices
+        model, loss, objective = run.result()
+        return Factorization(
+            weights=model.weights,
+            factors=model.factors,
+            loss=loss,
+            objective=objective,
+            history=np.array(run.history),
+            converged=run.verdict is not None,
+            stop_reason=run.verdict or unless_converged,
+            divergence=self.divergence,
+            penalties=tuple(problem.placements),
+            sample_mode=problem.sample_mode,
+            scale="raw" if problem.raw else "auto",
+            unit=problem.data.scale.unit,
+            zero_floor=problem.data.scale.zero_floor,
+            n_missing=problem.data.survey.missing,
+            dead_components=model.dead_components,
+            unobserved={
+                mode: np.flatnonzero(weights == 0)
+                for mode, (_, weights) in enumerate(slices)
+                if not weights.all()
+            },
+            sample_totals=slices[problem.sample_mode][0],
+            axes=self.axes,
+        )
+
+
+def check_request(
+    data: Any,
+    rank: Any,
+    *,
+    n_init: int,
+    divergence: Any,
+    penalty: Any,
+    labels: Any,
+    sample_mode: Any,
+    mask: Any,
+    cell_weights: Any,
+    fixed: Any,
+    init: Any,
+    solver: Any,
+    scale: Any,
+    max_iter: Any,
+    tol: Any,
+) -> Request:
+    """The arguments are those of `factorize`."""
+    values, axes = separate_names(data)
+    given = Input(values, separate_names(mask)[0], separate_names(cell_weights)[0])
+    shape, rank = given.shape, arguments.whole_number(rank, "rank")
+    arguments.check_fit_memory(shape, rank, given.dtype, n_init)
+    divergence = arguments.divergence(divergence)
+    sample_mode = arguments.mode_number(sample_mode, "sample_mode", len(shape))
+    raw = arguments.choice(scale, "scale", ("auto", "raw")) == "raw"
+    fixed = arguments.fixed_columns(fixed, shape, rank)
+    frozen = {mode for mode, columns in fixed.items() if columns.shape[1] == rank}
+    settings = {
+        "rank": rank,
+        "placements": arguments.placements(penalty, len(shape), sample_mode, raw, frozen),
+        "classes": arguments.classes(labels, shape, sample_mode),
+        "sample_mode": sample_mode,
+        "fixed": fixed,
+        "init": arguments.init(init, shape, rank),
+        "accelerated": arguments.choice(solver, "solver", ("auto", "mu")) == "auto",
+        "raw": raw,
+        "max_iter": arguments.whole_number(max_iter, "max_iter"),
+        "tol": arguments.tolerance(tol),
+    }
+    return Request(given, axes or (Axis(),) * len(shape), divergence, settings)
