@@ -13,8 +13,14 @@ class Progress:
         self._wanted, self._total, self._unit = wanted, total, unit
         self._due = time.monotonic() + (0 if wanted else _PATIENCE_S)
         self._bar: Any = None
+        self._banked = 0
+
+    def bank(self, done: int) -> None:
+        """Count one part of the work as finished. `show` counts on from there."""
+        self._banked += done
 
     def show(self, done: int, objective: float) -> None:
+        done += self._banked
         if self._bar is None:
             if self._wanted is False or time.monotonic() < self._due:
                 return
