@@ -117,7 +117,8 @@ def classes(labels: Any, shape: tuple[int, ...], sample_mode: int) -> np.ndarray
             else ""
         )
         raise ValueError(
-            f"there are {len(found)} labels, but sample_mode={sample_mode} has {shape[sample_mode]} samples{hint}"
+            f"there are {len(found)} labels, "
+            f"but sample_mode={sample_mode} has {shape[sample_mode]} samples{hint}"
         )
     if any(isinstance(label, float) and math.isnan(label) for label in numbered):
         raise ValueError("labels holds NaN: every sample needs a class")
@@ -143,7 +144,8 @@ def init(value: Any, shape: tuple[int, ...], rank: int) -> str | Supplied:
         value = value.weights, value.factors
     if not isinstance(value, list | tuple):
         raise TypeError(
-            f"init must be a name, a list of factors, (weights, factors) or a result, not {type(value).__name__}"
+            "init must be a name, a list of factors, (weights, factors) or a result, "
+            f"not {type(value).__name__}"
         )
     paired = (
         len(value) == 2
@@ -157,7 +159,8 @@ def init(value: Any, shape: tuple[int, ...], rank: int) -> str | Supplied:
         weights = np.asarray(weights, np.float64)
         if weights.shape != (rank,) or not (np.isfinite(weights).all() and weights.min() >= 0):
             raise ValueError(
-                f"init's weights must be {rank} nonnegative numbers, one per component of every mode, not {weights}"
+                f"init's weights must be {rank} nonnegative numbers, one per component of every mode, "
+                f"not {weights}"
             )
     wanted = range(rank, rank + 1)
     return Supplied(
@@ -174,7 +177,8 @@ def _factor(value: Any, name: str, mode: int, size: int, columns: range) -> np.n
         )
     if not (array.min() >= 0 and array.max() < np.inf):
         raise ValueError(
-            f"{name} for mode {mode} must be finite and nonnegative, but runs from {array.min()} to {array.max()}"
+            f"{name} for mode {mode} must be finite and nonnegative, "
+            f"but runs from {array.min()} to {array.max()}"
         )
     return array
 

@@ -17,6 +17,7 @@ from nnfactor._archive import read_archive, write_archive
 from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.prepared import Data
 from nnfactor.kernels.cells import Rule
+from nnfactor.kernels.functions import fingerprint
 from nnfactor.solve.loop import State
 from nnfactor.solve.objective import Point
 from nnfactor.solve.problem import Run, Saved
@@ -137,7 +138,7 @@ def _pack(name: str, factors: Factors) -> dict[str, np.ndarray]:
 def _sketch(data: Data) -> np.ndarray:
     """Numbers that tell these data from others, in one pass and alike for every storage.
 
-    The survey's totals miss a swap of cells that keeps every slice's sum. A product with random vectors does not.
+    The survey's totals miss a change that keeps every slice's sum. A product with random vectors does not.
     """
     rng, survey = np.random.default_rng(0), data.survey
     probes = [Factor(rng.random((1, size))) for size in data.shape]
@@ -169,6 +170,4 @@ def _plain(value: Any) -> Any:
     if scipy.sparse.issparse(value):
         cells = value.tocoo()
         return _plain([cells.shape, cells.coords, cells.data])
-    if type(value).__repr__ is object.__repr__:
-        return type(value).__name__
-    return getattr(value, "__qualname__", None) or repr(value)
+    return type(value).__name__ if type(value).__repr__ is object.__repr__ else fingerprint(value)

@@ -82,8 +82,8 @@ def factorize(
     max_iter, tol : int, float
         Stop after `max_iter` sweeps, or once sweeps lower the objective by less than `tol` of itself.
     n_init : int
-        The number of starts: the first as `init` says, the others random. The one with the lowest objective is
-        returned, with the `stability` of its components across the others.
+        The number of starts: the first as `init` says, the others random. The one with the lowest objective
+        is returned, with the `stability` of its components across the others.
     random_state : int, Generator or None
         None draws a fresh seed.
     n_threads : int, optional

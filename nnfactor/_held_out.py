@@ -8,20 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from nnfactor._extras import require
 from nnfactor._result import Factorization
 from nnfactor.data import checks
-from nnfactor.data.chunked import Place, block_shape, tile
-from nnfactor.data.coordinates import Coordinates, Densified
+from nnfactor.data.coordinates import Coordinates, dense_part, sliceable
 from nnfactor.data.dense import Dense
 from nnfactor.data.factor import Factor
 from nnfactor.data.intake import Input
 from nnfactor.data.prepared import Data
 from nnfactor.data.sparse import Sparse, cell_numbers
 from nnfactor.data.storage import Storage
+from nnfactor.data.tiling import Place, block_shape, shape_of, tile
 
 # More held-out cells than this would cost memory and add nothing to the score.
 MOST_HELD = 2**21
 _BLOCK_CELLS = 2**22
+# A fit gives a word nothing of a topic in which it did not see it, and KL or IS charge without bound for
+# that. So no cell is charged more than a model at this share of what its slices' means predict would be.
+_FLOOR = 0.01
 
 
 class Stratum(NamedTuple):
@@ -33,6 +37,14 @@ class Stratum(NamedTuple):
     """Each cell's own weight, times the number of the data's cells that it stands for."""
 
 
+def check_splittable(given: Input) -> None:
+    if checks.is_dask(given.array) and checks.is_sparse(given.array._meta):
+        raise TypeError(
+            "cells cannot be held out of a Dask array with sparse blocks; "
+            "pass data.compute(), or that of a part of it, which stays sparse"
+        )
+
+
 class Split:
     """`data`, which was prepared from `given`, as `training` data and about `share` of held-out cells."""
 
@@ -41,23 +53,25 @@ class Split:
             storage, strata = _split_sparse(data.storage, share, rng)
         else:
             storage, strata = _split_dense(given, data, rank, share, rng)
-        self._strata = [stratum for stratum in strata if len(stratum.values)]
+        self.strata = [stratum for stratum in strata if len(stratum.values)]
         self.size = sum(len(stratum.values) for stratum in strata)
         self.training = Data(storage, data.divergence, data.result_dtype, data.scale)
+        self._floor = _FLOOR * data.mean, [means[:, None] / data.mean for means in data.slice_means]
 
     def losses(self, fit: Factorization) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each stratum, the loss of each cell in the data's units, and its weight."""
-        return [(self._losses(fit, stratum), stratum.weights) for stratum in self._strata]
+        return [(self._losses(fit, stratum), stratum.weights) for stratum in self.strata]
 
     def _losses(self, fit: Factorization, stratum: Stratum) -> np.ndarray:
-        training = self.training
-        model = _model_at(fit.weights, fit.factors, stratum.coordinates) / training.scale.unit
+        scale, values = self.training.scale, stratum.values.astype(np.float64)
+        model = _model_at(fit.weights, fit.factors, stratum.coordinates) / scale.unit
+        floor = _model_at([self._floor[0]], self._floor[1], stratum.coordinates)
+        model = np.maximum(model, np.minimum(floor, values / scale.unit))
         # With each cell as a sample of its own, the kernels give its loss under any divergence.
-        block = Dense(stratum.values.astype(np.float64)[:, None], by_sample=True)
-        cells = Data(block, training.divergence, np.dtype(np.float64), training.scale)
-        return (
-            block.sample_sums(cells.rule, [Factor(model[None]), Factor(np.ones((1, 1)))])[1] * cells.loss_unit
-        )
+        block = Dense(values[:, None], by_sample=True)
+        cells = Data(block, self.training.divergence, values.dtype, scale)
+        _, losses = block.sample_sums(cells.rule, [Factor(model[None]), Factor(np.ones((1, 1)))])
+        return losses * cells.loss_unit
 
 
 def mean_and_error(strata: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, float]:
@@ -70,7 +84,7 @@ def mean_and_error(strata: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[flo
     return float(mean), float(np.hypot.reduce(np.concatenate(deviations), initial=0))
 
 
-def _model_at(weights: np.ndarray, factors: Sequence[np.ndarray], coordinates: Coordinates) -> np.ndarray:
+def _model_at(weights: Any, factors: Sequence[np.ndarray], coordinates: Coordinates) -> np.ndarray:
     model = np.zeros(len(coordinates[0]))
     for k, weight in enumerate(weights):
         columns = (factor[:, k][indices] for factor, indices in zip(factors, coordinates, strict=True))
@@ -90,40 +104,47 @@ def _pick(coordinates: Sequence[np.ndarray], chosen: np.ndarray) -> Coordinates:
     return tuple(indices[chosen] for indices in coordinates)
 
 
+def _join(first: Sequence[np.ndarray], second: Coordinates) -> Coordinates:
+    return tuple(np.concatenate(pair) for pair in zip(first, second, strict=True))
+
+
 def _split_dense(
     given: Input, data: Data, rank: int, share: float, rng: np.random.Generator
 ) -> tuple[Storage, list[Stratum]]:
     """Every cell is visited, so all are drawn alike. The data are read a block at a time, and not copied."""
     shape = given.shape
     held = _draw(shape, min(share, MOST_HELD / math.prod(shape)), rng)
-    values, weights = np.empty(len(held[0])), np.ones(len(held[0]))
+    count = len(held[0])
+    numbered = sliceable(scipy.sparse.coo_array((np.arange(count), held), shape))
+    values, weights = np.empty(count), np.ones(count)
     for place in tile(shape, block_shape(shape, _BLOCK_CELLS, range(len(shape)))):
-        inside = np.logical_and.reduce(
-            [(i >= span.start) & (i < span.stop) for i, span in zip(held, place, strict=True)]
-        )
-        local = tuple(i[inside] - span.start for i, span in zip(held, place, strict=True))
-        block, block_weights = given.read(place)
-        values[inside], weights[inside] = block[local], 1 if block_weights is None else block_weights[local]
+        (block, block_weights), inside = given.read(place), numbered[place]
+        values[inside.data] = block[inside.coords]
+        if block_weights is not None:
+            weights[inside.data] = block_weights[inside.coords]
     observed = (weights > 0) & ~np.isnan(values)
-    training = Input(given.array, _TrainingMask(shape, held, given.mask), given.weights)
+    mask: Any = _TrainingMask(numbered, sliceable(given.mask))
+    if checks.is_dask(given.array):  # Or else every task would carry all the held-out cells.
+        dask = require("dask.array", "dask")
+        mask = dask.from_array(mask, given.array.chunks, name=False, meta=np.empty(0, bool))
     stratum = Stratum(_pick(held, observed), values[observed], weights[observed])
-    return training.storage(data.divergence, rank), [stratum]
+    return Input(given.array, mask, given.weights).storage(data.divergence, rank), [stratum]
 
 
 class _TrainingMask:
-    """The user's `mask` less the `held` cells, as an array that is made a slice at a time."""
+    """The user's `mask` less the cells that `held` stores, as an array that is made a slice at a time."""
 
     dtype, chunks = np.dtype(bool), None
 
-    def __init__(self, shape: tuple[int, ...], held: Coordinates, mask: Any) -> None:
-        self.shape, self.ndim = shape, len(shape)
-        self._held = Densified(scipy.sparse.coo_array((np.ones(len(held[0]), bool), held), shape))
-        if mask is None or isinstance(mask, np.ndarray):
-            mask = np.broadcast_to(True if mask is None else mask, shape)
-        self._mask = Densified(mask) if checks.is_sparse(mask) else mask
+    def __init__(self, held: Any, mask: Any) -> None:
+        self.shape, self.ndim, self._held, self._mask = held.shape, len(held.shape), held, mask
 
     def __getitem__(self, place: Place) -> np.ndarray:
-        return np.logical_and(self._mask[place], self._held[place] == 0)
+        kept = np.ones(shape_of(place), bool)
+        kept[self._held[place].coords] = False
+        if self._mask is not None:
+            kept &= checks.observation_weights(dense_part(self._mask, place), None)
+        return kept
 
 
 def _split_sparse(storage: Sparse, share: float, rng: np.random.Generator) -> tuple[Storage, list[Stratum]]:
@@ -143,16 +164,15 @@ def _split_sparse(storage: Sparse, share: float, rng: np.random.Generator) -> tu
     if stored_only:
         return Sparse.from_coordinates(shape, coordinates, values, storage._sorted[0].weights, True), strata
 
-    zeros = _draw(shape, min(share, min(len(values) / 2, MOST_HELD) / math.prod(shape)), rng)
-    numbers = cell_numbers([np.concatenate(pair) for pair in zip(coordinates, zeros, strict=True)], shape)
-    zeros = _pick(zeros, ~np.isin(numbers[len(values) :], numbers[: len(values)], assume_unique=True))
-    count = len(zeros[0])
-    zero_share = count / max(math.prod(shape) - len(values), 1)
-    strata.append(Stratum(zeros, np.zeros(count), np.full(count, 1 / (zero_share or 1))))
+    zero_share = min(share, min(len(values) / 2, MOST_HELD) / math.prod(shape))
+    zeros = _draw(shape, zero_share, rng)
+    numbers = cell_numbers(_join(coordinates, zeros), shape)
+    zeros = _pick(zeros, ~np.isin(numbers[len(values) :], numbers[: len(values)], kind="sort"))
+    count, unstored = len(zeros[0]), math.prod(shape) - len(values)
+    strata.append(Stratum(zeros, np.zeros(count), np.full(count, unstored / max(count, 1))))
     values = np.concatenate((values, np.full(count, np.nan, values.dtype)))
     weights = np.full(len(values), (1 - zero_share) / (1 - stored_share), values.dtype)
-    coordinates = [np.concatenate(pair) for pair in zip(coordinates, zeros, strict=True)]
-    training = Sparse.from_coordinates(shape, coordinates, values, weights, False)
+    training = Sparse.from_coordinates(shape, _join(coordinates, zeros), values, weights, False)
     # Weights are read against the largest, and the unstored zeros' must stay one.
     training.survey = replace(training.survey, largest_weight=1.0)
     return training, strata

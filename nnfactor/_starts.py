@@ -66,7 +66,7 @@ class Starts:
 
     def _workers(self) -> int:
         data, threads = self._problem.data, available_threads()
-        # A callback sees every sweep in order, on the caller's thread. Blocks are read for one start at a time.
+        # A callback sees every sweep in order, on the caller's thread. Blocks are read for one start only.
         if self._callback or not isinstance(data.storage, Dense | Sparse):
             return 1
         cells = data.nonzeros if isinstance(data.storage, Sparse) else math.prod(data.shape)

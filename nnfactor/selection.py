@@ -12,12 +12,13 @@ import numpy as np
 from nnfactor import _arguments as arguments
 from nnfactor._consistency import core_consistency
 from nnfactor._factorize import factorize
-from nnfactor._held_out import Split, mean_and_error
+from nnfactor._held_out import Split, check_splittable, mean_and_error
 from nnfactor._progress import Progress
 from nnfactor._request import Request, check_request
 from nnfactor._result import Factorization
 from nnfactor._stability import best_of, cophenetic_correlation
 from nnfactor._starts import Starts, peek_seed
+from nnfactor.data.prepared import Data
 from nnfactor.kernels.threads import limit_threads
 
 __all__ = ["RankScan", "select_rank"]
@@ -43,9 +44,7 @@ class RankScan:
         columns = [[name, *(f"{value:.5g}" for value in values)] for name, values in self.table.items()]
         columns = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
         marks = ["", *(" <" * bool(rank == self.rank) for rank in self.table["rank"])]
-        lines = [
-            f"RankScan: rank {self.rank}, the smallest within one standard error of the lowest held-out loss"
-        ]
+        lines = [f"RankScan: rank {self.rank}, the least within one standard error of the best held-out loss"]
         lines += ["  ".join(cells) + mark for *cells, mark in zip(*columns, marks, strict=True)]
         if self.rank == self.table["rank"][-1] != self.table["rank"][0]:
             lines.append("that is the largest rank tried, so a larger one may do better")
@@ -86,38 +85,36 @@ def select_rank(
         raise ValueError(f"held_out must be a share of the cells above 0 and up to 0.5, not {held_out!r}")
     n_splits = None if n_splits is None else arguments.whole_number(n_splits, "n_splits")
     requests = [check_request(data, rank, n_init=n_init, **_with_defaults(options)) for rank in ranks]
+    check_splittable(requests[0].given)
     rng = arguments.generator(random_state)
-    seed = peek_seed(rng)
-
     with limit_threads(arguments.threads(n_threads)):
-        whole = requests[-1].prepare()
-        observed = math.prod(whole.shape) - whole.survey.missing
-        n_splits = n_splits or min(math.ceil(_ENOUGH_HELD / (held_out * observed)), _MOST_SPLITS)
-        draws = np.random.default_rng([seed, 0, 1])
-        splits = [Split(requests[-1].given, whole, ranks[-1], held_out, draws) for _ in range(n_splits)]
-        if sum(split.size for split in splits) < 2 or any(split.size == observed for split in splits):
-            raise ValueError(
-                f"held_out={held_out:g} of {observed} observed cells is too few to score a fit; "
-                "raise held_out or n_splits"
-            )
-        sweeps = n_init * requests[0].settings["max_iter"]
-        with Progress(progress, len(ranks) * n_splits * sweeps) as bar:
-            rows = [_score(request, splits, n_init, seed, bar) for request in requests]
-        negligible = (
-            _NEGLIGIBLE
-            * whole.typical_loss
-            / whole.cells
-            * whole.loss_unit
-            / (whole.survey.largest_weight or 1)
-        )
-    del whole, splits  # The refit prepares its own.
-
-    table = {"rank": np.array(ranks)} | {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    rank = _choose(table, negligible)
-    best = factorize(
-        data, rank, n_init=n_init, random_state=rng, n_threads=n_threads, progress=progress, **options
-    )
+        table, rank = _scan(requests, held_out, n_splits, n_init, peek_seed(rng), progress)
+        best = factorize(data, rank, n_init=n_init, random_state=rng, progress=progress, **options)
     return RankScan(rank, best, table)
+
+
+def _scan(
+    requests: list[Request], share: float, n_splits: int | None, n_init: int, seed: int, progress: bool | None
+) -> tuple[dict[str, np.ndarray], int]:
+    """The table and the rank that it points to. Every rank is scored on the same cells."""
+    ranks, whole = np.array([request.settings["rank"] for request in requests]), requests[-1].prepare()
+    observed = math.prod(whole.shape) - whole.survey.missing
+    n_splits = n_splits or min(math.ceil(_ENOUGH_HELD / (share * observed)), _MOST_SPLITS)
+    rng = np.random.default_rng([seed, 0, 1])
+    splits = [Split(requests[-1].given, whole, int(ranks[-1]), share, rng) for _ in range(n_splits)]
+    if (held := sum(split.size for split in splits)) < 2 or any(split.size == observed for split in splits):
+        raise ValueError(
+            f"held_out={share:g} hides {held} of the data's {observed} observed cells, which leaves too few "
+            "to score or to fit; change held_out or n_splits"
+        )
+    with Progress(progress, len(ranks) * n_splits * n_init * requests[0].settings["max_iter"]) as bar:
+        rows = [_score(request, splits, n_init, seed, bar) for request in requests]
+    table = {"rank": ranks} | {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return table, _choose(table, _NEGLIGIBLE * _per_cell(whole.typical_loss * whole.loss_unit, whole))
+
+
+def _per_cell(loss: float, data: Data) -> float:
+    return loss / data.survey.slices[0][1].sum()
 
 
 def _ranks(ranks: Any) -> list[int]:
@@ -150,7 +147,7 @@ def _score(request: Request, splits: list[Split], n_init: int, seed: int, bar: P
         fit = best_of(fits)
         losses += split.losses(fit)
         row = {
-            "training_loss": fit.loss / training.survey.slices[0][1].sum(),
+            "training_loss": _per_cell(fit.loss, training),
             "stability": math.nan if fit.stability is None else fit.stability.mean(),
             "cophenetic": cophenetic_correlation(fits, np.random.default_rng(seed))
             if n_init > 1
