@@ -1,5 +1,6 @@
 """Checks on the arrays that a user passes: the data, and the mask and weights that go with them."""
 
+import mmap
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,36 @@ def is_sparse(array: Any) -> bool:
     return any(is_instance(array, *name) for name in classes)
 
 
+def is_dask(array: Any) -> bool:
+    return is_instance(array, "dask.array", "Array")
+
+
 def is_lazy(array: Any) -> bool:
-    """Whether this is read by slicing, as Zarr arrays and HDF5 datasets are."""
-    return (
-        not isinstance(array, np.ndarray) and hasattr(array, "chunks") and isinstance(array.dtype, np.dtype)
-    )
+    """Whether this is read by slicing, as Zarr arrays, HDF5 datasets and Dask arrays are."""
+    return hasattr(array, "chunks") and isinstance(getattr(array, "dtype", None), np.dtype)
+
+
+def is_mapped(array: Any) -> bool:
+    """Whether this is a memory map, or a view of one."""
+    if isinstance(array, np.ndarray):
+        return is_mapped(array.base)
+    return isinstance(array.obj if isinstance(array, memoryview) else array, mmap.mmap)
+
+
+def loaded(array: Any) -> Any:
+    """A lazy array's values, and any other array as it is."""
+    if is_dask(array):
+        return array.compute()
+    return array[...] if is_lazy(array) else array
 
 
 def as_array(array: Any, name: str) -> Any:
     """Real numbers as a NumPy array. Masked, sparse and lazy arrays stay as they are."""
+    if is_dask(array) and np.isnan(array.shape).any():
+        raise ValueError(
+            f"{name} is a Dask array with unknown chunk sizes (shape {array.shape}); "
+            "call its compute_chunk_sizes() first"
+        )
     if not (isinstance(array, np.ndarray) or is_sparse(array) or is_lazy(array)):
         try:
             array = np.asarray(array)
@@ -86,7 +108,7 @@ def companion(array: Any, name: str, shape: tuple[int, ...]) -> Any:
     if array is None:
         return None
     array = as_array(array, name)
-    may_repeat = isinstance(array, np.ndarray)
+    may_repeat = not is_sparse(array)
     if len(array.shape) != len(shape) or any(
         n != m and not (n == 1 and may_repeat) for n, m in zip(array.shape, shape, strict=True)
     ):
@@ -96,6 +118,7 @@ def companion(array: Any, name: str, shape: tuple[int, ...]) -> Any:
 
 def observation_weights(mask: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray | None:
     """Check the values of a mask and of cell weights, and combine them."""
+    mask = None if mask is None else np.ma.filled(mask, False)
     if mask is not None and mask.dtype.kind != "b":
         if not np.isin(mask, (0, 1)).all():
             raise ValueError(

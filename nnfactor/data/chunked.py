@@ -1,98 +1,72 @@
 """An array that is worked on a block at a time, so that neither it nor a Khatri-Rao product is held whole."""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 
-from nnfactor.data.factor import Factor, Factors
-from nnfactor.data.storage import Block, Sums, Survey, merge_surveys
+from nnfactor.data.dense import Dense
+from nnfactor.data.storage import Part
+from nnfactor.data.tiled import Request, Tiled, add
+from nnfactor.data.tiling import Place, block_shape, tile
 from nnfactor.kernels.cells import Rule
 
-Place = tuple[slice, ...]
+# A pass may always hold this many numbers, or else an eighth of the data's count.
+_SMALL_WORKSPACE = 2**22
 
 
-def tile(shape: Sequence[int], block: Sequence[int]) -> list[Place]:
-    """The places of the blocks that cover `shape`, in C order."""
-    spans = [
-        [slice(i, min(i + step, size)) for i in range(0, size, step)]
-        for size, step in zip(shape, block, strict=True)
-    ]
-    return list(itertools.product(*spans))
+class Chunked(Tiled):
+    """Dense blocks, each opened by `load` whenever it is needed. The first `keep` of them stay open."""
+
+    def __init__(
+        self, shape: tuple[int, ...], places: list[Place], load: Callable[[Place], Part], keep: int = 0
+    ) -> None:
+        super().__init__(shape, places)
+        self._load, self._kept = load, [load(place) for place in places[:keep]]
+
+    def project(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
+        fibers = np.zeros((len(factor), *_without(mode, self.shape)), rule.dtype)
+        for number, place in enumerate(self._places):
+            work = methodcaller("project", rule, mode, factor[:, place[mode]].copy())
+            own = fibers[:, *_without(mode, place)]
+            own += self._answer(self._ask(number, work)).reshape(own.shape)
+        return fibers.reshape(len(factor), -1)
+
+    def expand(self, rule: Rule, mode: int, fibers: np.ndarray) -> np.ndarray:
+        folded = fibers.reshape(len(fibers), *_without(mode, self.shape))
+
+        def work_at(place: Place) -> Callable[[Part], np.ndarray]:
+            own = folded[:, *_without(mode, place)]
+            return methodcaller("expand", rule, mode, own.reshape(len(fibers), -1))
+
+        return np.hstack([total for _, total in self._along(mode, work_at)])
+
+    def _totals(self, groups: Iterable[Iterable[Request]]) -> Iterator[Any]:
+        return (functools.reduce(add, map(self._answer, group)) for group in groups)
+
+    def _answer(self, request: Request) -> Any:
+        number, work, shared = request
+        block = self._kept[number] if number < len(self._kept) else self._load(self._places[number])
+        return work(block, *shared)
 
 
-def block_shape(
-    shape: Sequence[int], cells: int, order: Sequence[int], grain: Sequence[int] | None = None
-) -> list[int]:
-    """A block of about `cells` cells and whole grains, cutting the modes in `order` only as far as needed."""
-    block = list(shape)
-    for mode in order:
-        step = grain[mode] if grain else 1
-        fitting = cells * block[mode] // math.prod(block)
-        block[mode] = min(block[mode], max(fitting - fitting % step, step))
-    return block
+def in_memory(values: np.ndarray, weights: np.ndarray | None, rank: int) -> Part:
+    """A dense array as one block or, where its Khatri-Rao products would be large, as several."""
+    whole = Dense(values, weights)
+    excess = whole.workspace(rank) / max(_SMALL_WORKSPACE, values.size // 8)
+    if excess <= 1:
+        return whole
+    longest_first = sorted(range(values.ndim), key=lambda mode: -values.shape[mode])
+    places = tile(values.shape, block_shape(values.shape, math.floor(values.size / excess), longest_first))
+    return Chunked(values.shape, places, functools.partial(_view, values, weights))
 
 
-class Chunked:
-    """Blocks at `places`, each opened by `load` whenever it is needed."""
-
-    def __init__(self, shape: tuple[int, ...], places: list[Place], load: Callable[[Place], Block]) -> None:
-        self.shape, self._places, self._load = shape, places, load
-
-    @functools.cached_property
-    def _surveys(self) -> list[Survey]:
-        return [self._load(place).survey for place in self._places]
-
-    @functools.cached_property
-    def survey(self) -> Survey:
-        return merge_surveys(self.shape, list(zip(self._places, self._surveys, strict=True)))
-
-    def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
-        totals, loss = np.zeros((2 if rule.divergence else 1, *factors[mode].values.shape)), 0.0
-        for place, block in self._blocks(range(len(self._places))):
-            part = block.sums(rule, slice_factors(factors, place), mode, with_loss)
-            for total, terms in zip(totals, part, strict=False):
-                total[:, place[mode]] += terms
-            loss += part.loss
-        totals = totals.astype(rule.dtype, copy=False)
-        return Sums(totals[0], totals[1] if rule.divergence else None, loss)
-
-    def loss(self, rule: Rule, factors: Factors) -> float:
-        blocks = self._blocks(range(len(self._places)))
-        return math.fsum(block.loss(rule, slice_factors(factors, place)) for place, block in blocks)
-
-    def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
-        total = np.zeros(factor.shape)
-        for line in lines_along(self._places, mode):
-            projections = (
-                block.project(rule, mode, factor[:, place[mode]].copy())
-                for place, block in self._blocks(line)
-            )
-            fibers = functools.reduce(lambda a, b: a + b, projections)
-            for place, block in self._blocks(line):
-                total[:, place[mode]] += block.expand(rule, mode, fibers)
-        return total.astype(rule.dtype, copy=False)
-
-    def _blocks(self, numbers: Sequence[int]) -> Iterator[tuple[Place, Block]]:
-        for number in numbers:
-            block = self._load(self._places[number])
-            block.survey = self._surveys[number]
-            yield self._places[number], block
+def _view(values: np.ndarray, weights: np.ndarray | None, place: Place) -> Dense:
+    return Dense(values[place], None if weights is None else weights[place])
 
 
-def slice_factors(factors: Factors, place: Place) -> list[Factor]:
-    """The factors of one block."""
-    return [
-        factor if span.stop - span.start == factor.values.shape[1] else Factor(factor.values[:, span].copy())
-        for factor, span in zip(factors, place, strict=True)
-    ]
-
-
-def lines_along(places: list[Place], mode: int) -> list[list[int]]:
-    """The blocks, by number, in groups that share their fibers along `mode`."""
-    lines: dict[tuple[int, ...], list[int]] = {}
-    for number, place in enumerate(places):
-        lines.setdefault(tuple(span.start for m, span in enumerate(place) if m != mode), []).append(number)
-    return list(lines.values())
+def _without(mode: int, items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return items[:mode] + items[mode + 1 :]

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from nnfactor.data import checks
-from nnfactor.data.chunked import Place
 from nnfactor.data.sparse import Cells, Sparse, cell_numbers, stays_sparse
+from nnfactor.data.tiling import Place, everything, shape_of, within
 from nnfactor.plugin import Divergence
 
 Coordinates = tuple[np.ndarray, ...]
@@ -31,7 +31,7 @@ def sparse_storage(
         coordinates = stored_cells(limits[0])[0]
         values, stored_only = values_at(array, coordinates), True
     elif mask is not None:
-        return _with_holes(shape, coordinates, values, checks.observation_weights(mask, None))
+        return _with_holes(shape, coordinates, values, checks.observation_weights(checks.loaded(mask), None))
     mask, weights = (
         None if each is None else values_at(each, coordinates, shape) for each in (mask, weights)
     )
@@ -68,7 +68,7 @@ def stored_cells(array: Any) -> tuple[Coordinates, np.ndarray]:
 def values_at(array: Any, coordinates: Coordinates, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """The cells of a sparse array, or of a dense one that broadcasts to `shape`, at `coordinates`."""
     if not checks.is_sparse(array):
-        return np.broadcast_to(np.ma.filled(array[...], 0), shape or array.shape)[coordinates]
+        return np.broadcast_to(np.ma.filled(checks.loaded(array), 0), shape or array.shape)[coordinates]
     stored, values = stored_cells(array)
     numbers = cell_numbers(
         [np.concatenate(pair) for pair in zip(stored, coordinates, strict=True)], array.shape
@@ -78,26 +78,40 @@ def values_at(array: Any, coordinates: Coordinates, shape: tuple[int, ...] | Non
     return np.where(have[places] == want, np.append(values, values.dtype.type(0))[places], 0)
 
 
-class Densified:
-    """A sparse array whose slices are dense."""
+def sliceable(array: Any) -> Any:
+    """An array that can be indexed with a place, which not every sparse format can."""
+    return _SparseSlices(array) if checks.is_sparse(array) else array
 
+
+def dense_part(array: Any, place: Place) -> Any:
+    """The cells of a `sliceable` array at `place`, as a NumPy array or a masked one."""
+    if array is None:
+        return None
+    part = checks.loaded(array[within(array, place)])
+    if not checks.is_sparse(part):
+        return part
+    return (
+        part if isinstance(array, _SparseSlices) else _SparseSlices(part)[everything(part.shape)]
+    ).toarray()
+
+
+class _SparseSlices:
     def __init__(self, array: Any) -> None:
         self.shape = array.shape
         self._coordinates, self._values = stored_cells(array)
 
-    def __getitem__(self, place: Place) -> np.ndarray:
-        rows = slice(*np.searchsorted(self._coordinates[0], (place[0].start, place[0].stop)))
-        local = [indices[rows] - span.start for indices, span in zip(self._coordinates, place, strict=True)]
-        block = np.zeros([span.stop - span.start for span in place], self._values.dtype)
-        inside = np.logical_and.reduce(
-            [(i >= 0) & (i < size) for i, size in zip(local, block.shape, strict=True)]
-        )
-        block[tuple(indices[inside] for indices in local)] = self._values[rows][inside]
-        return block
+    def __getitem__(self, place: Place) -> Any:
+        first, shape = self._coordinates[0], shape_of(place)
+        # Bounds of the indices' own type, or every search would convert all of them.
+        ends = np.array([place[0].start, place[0].stop - 1], first.dtype)
+        rows = slice(first.searchsorted(ends[0]), first.searchsorted(ends[1], "right"))
+        local = [i[rows].astype(np.int64) - s.start for i, s in zip(self._coordinates, place, strict=True)]
+        inside = np.logical_and.reduce([(i >= 0) & (i < size) for i, size in zip(local, shape, strict=True)])
+        return scipy.sparse.coo_array((self._values[rows][inside], tuple(i[inside] for i in local)), shape)
 
 
 def _canonical_rows(array: Any) -> Any:
-    """A SciPy matrix by rows, without a copy if it is so already; None if it has duplicates or is unsorted."""
+    """A SciPy matrix by rows, with no copy if it is so already; None if it has duplicates or is unsorted."""
     if not scipy.sparse.issparse(array) or array.format not in ("csr", "csc"):
         return None
     _check_indices(array.indices, array.shape[array.format == "csr"])
@@ -115,7 +129,7 @@ def _readable(values: np.ndarray) -> np.ndarray:
 
 def _with_holes(shape: tuple[int, ...], coordinates: Coordinates, values: np.ndarray, mask: Any) -> Sparse:
     """Sparse data under a dense mask: each hidden cell is stored, as NaN."""
-    hidden, kept = np.nonzero(np.broadcast_to(~mask[...], shape)), values_at(mask, coordinates, shape)
+    hidden, kept = np.nonzero(np.broadcast_to(~mask, shape)), values_at(mask, coordinates, shape)
     merged = [
         np.concatenate((indices[kept], holes)) for indices, holes in zip(coordinates, hidden, strict=True)
     ]

@@ -1,23 +1,23 @@
 """Chooses the storage for whatever array a user passes. Nothing of theirs is ever written to."""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from nnfactor.data import checks
-from nnfactor.data.chunked import Chunked, Place, block_shape, tile
-from nnfactor.data.coordinates import Densified, sparse_storage, stored_cells
+from nnfactor.data import checks, tiling
+from nnfactor.data.chunked import Chunked, in_memory
+from nnfactor.data.coordinates import dense_part, sliceable, sparse_storage, stored_cells
 from nnfactor.data.dense import Dense
+from nnfactor.data.scheduled import Scheduled, map_slabs
 from nnfactor.data.sparse import Sparse
-from nnfactor.data.storage import Block, Storage
+from nnfactor.data.storage import Block, Part, Storage
+from nnfactor.data.tiling import Place, block_shape, tile
 from nnfactor.plugin import Divergence
 
-BLOCK_BYTES = 2**27
-# A pass may always hold this many numbers, or else an eighth of the data's count.
-_SMALL_WORKSPACE = 2**22
 # Zeros that must be visited one by one: past this, each sweep takes minutes.
 MOST_DENSE_CELLS = 2**33
 _COPIED_CELLS = 2**21
@@ -37,44 +37,40 @@ class Input:
         self.stored_only = isinstance(mask, str)
         if self.stored_only and mask != "stored":
             raise ValueError(f'mask must be an array or "stored", not {mask!r}')
-        if self.stored_only and not self.sparse:
+        if self.stored_only and not (self.sparse or checks.is_dask(self.array)):
             raise ValueError('mask="stored" needs sparse data; in a dense array, mark missing cells with NaN')
         self.mask = None if self.stored_only else checks.companion(mask, "mask", self.shape)
         self.weights = checks.companion(cell_weights, "cell_weights", self.shape)
+        if self.sparse:  # Whether these are sparse too decides which cells are observed.
+            self.mask, self.weights = (a.compute() if checks.is_dask(a) else a for a in self._arrays[1:])
 
     def storage(self, divergence: Divergence | None, rank: int) -> Storage:
         """The cheapest way to pass over these data under `divergence`, or for products alone."""
-        if self.sparse:
-            return self._sparse_storage(divergence)
-        array, modes = self.array, range(len(self.shape))
-        cells = BLOCK_BYTES // array.dtype.itemsize
-        if checks.is_lazy(array):
-            return self._in_blocks(block_shape(self.shape, cells, modes, array.chunks))
-        if _is_mapped(array) and array.size > cells:
-            return self._in_blocks(
-                block_shape(self.shape, cells, sorted(modes, key=lambda m: -abs(array.strides[m])))
-            )
-        whole = self.block(self._everything)
-        excess = whole.workspace(rank) / max(_SMALL_WORKSPACE, array.size // 8)
-        if excess <= 1:
-            return whole
-        longest_first = sorted(modes, key=lambda mode: -self.shape[mode])
-        return self._in_blocks(block_shape(self.shape, int(array.size / excess), longest_first))
+        if checks.is_dask(self.array):
+            return Scheduled(self._arrays, functools.partial(_open_chunk, self.stored_only, divergence, rank))
+        return self._local_storage(divergence, rank)
+
+    def map_samples(self, work: Callable[[Block], Any], divergence: Divergence, mode: int) -> Iterator[Any]:
+        """`work` on runs of whole slices along `mode`, in order, each with that mode moved to the front.
+
+        On a Dask array it runs in tasks.
+        """
+        if checks.is_dask(self.array):
+            on_chunk = functools.partial(_map_chunk, self.stored_only, work, divergence, mode)
+            return itertools.chain.from_iterable(map_slabs(self._arrays, mode, on_chunk))
+        if self.sparse and (stored := self._stored_cells(divergence)) is not None:
+            return iter([work(stored.with_first(mode))])
+        return map(work, self._dense_samples(mode))
 
     def samples(self, divergence: Divergence, mode: int) -> Iterator[Block]:
-        """Runs of whole slices along `mode`, in order, each with that mode moved to the front."""
-        if self.sparse and (stored := self._stored_cells(divergence)) is not None:
-            yield stored.with_first(mode)
-            return
-        for place in tile(self.shape, block_shape(self.shape, _COPIED_CELLS, [mode])):
-            values, weights = (
-                a if a is None else np.ascontiguousarray(np.moveaxis(a, mode, 0)) for a in self.read(place)
-            )
-            yield Dense(values, weights, by_sample=True)
+        """The runs that `map_samples` works on."""
+        return self.map_samples(lambda block: block, divergence, mode)
 
     def dense(self) -> tuple[np.ndarray, np.ndarray]:
         """All the values as one dense array, and where they are observed."""
-        values, weights = self.read(self._everything)
+        if checks.is_dask(self.array):
+            return _of_chunks(self.stored_only, *map(checks.loaded, self._arrays)).dense()
+        values, weights = self.read(tiling.everything(self.shape))
         observed = values == values
         if self.stored_only:
             stored = np.zeros(self.shape, bool)
@@ -82,13 +78,9 @@ class Input:
             observed &= stored
         return values, observed if weights is None else observed & (weights > 0)
 
-    def block(self, place: Place) -> Dense:
-        """The cells at `place`, as a dense block."""
-        return Dense(*self.read(place))
-
     def read(self, place: Place) -> tuple[np.ndarray, np.ndarray | None]:
         """The values at `place` and their weights, as views where possible."""
-        values, mask, weights = (_part(array, place) for array in self._sliceable)
+        values, mask, weights = (dense_part(array, place) for array in self._sliceable)
         weights = checks.observation_weights(mask, weights)
         if np.ma.is_masked(values):
             weights = ~values.mask if weights is None else np.where(values.mask, 0, weights)
@@ -97,44 +89,81 @@ class Input:
             checks.readable(np.asarray(weights)), values.shape
         )
 
+    @property
+    def _arrays(self) -> list[Any]:
+        return [self.array, self.mask, self.weights]
+
     @functools.cached_property
     def _sliceable(self) -> list[Any]:
-        return [Densified(a) if checks.is_sparse(a) else a for a in (self.array, self.mask, self.weights)]
+        return [sliceable(array) for array in self._arrays]
 
     @property
-    def _everything(self) -> Place:
-        return tuple(slice(0, size) for size in self.shape)
+    def _grain(self) -> tuple[int, ...] | None:
+        """The shape of the chunks in which a file holds the data."""
+        return self.array.chunks if checks.is_lazy(self.array) else None
 
-    def _in_blocks(self, block: list[int]) -> Storage:
-        places = tile(self.shape, block)
-        return self.block(places[0]) if len(places) == 1 else Chunked(self.shape, places, self.block)
+    def _local_storage(self, divergence: Divergence | None, rank: int) -> Part:
+        if self.sparse:
+            return self._sparse_storage(divergence, rank)
+        modes, itemsize = range(len(self.shape)), self.dtype.itemsize
+        if checks.is_lazy(self.array):
+            return self._in_blocks(tiling.stored_block(self.shape, itemsize, modes, self._grain), rank)
+        if checks.is_mapped(self.array):
+            order = sorted(modes, key=lambda mode: -abs(self.array.strides[mode]))
+            block = tiling.stored_block(self.shape, itemsize, order, None)
+            return self._in_blocks(block, rank, self._views_to_keep(block, order, rank))
+        return self._in_blocks(list(self.shape), rank)
 
-    def _sparse_storage(self, divergence: Divergence | None) -> Storage:
+    def _views_to_keep(self, block: list[int], order: list[int], rank: int) -> int:
+        """How many of a memory map's blocks may stay open, each with a product that saves a pass."""
+        if self.mask is not None or self.weights is not None:
+            return 0
+        first = self.read(tiling.everything(block))[0]
+        if np.ma.isMA(self.array) or not (checks.is_mapped(first) and first.transpose(order).flags.forc):
+            return 0
+        return 2 * tiling.BLOCK_BYTES // max(Dense(first).workspace(rank) // 3 * self.dtype.itemsize, 2**12)
+
+    def _in_blocks(self, block: list[int], rank: int, keep: int = 0) -> Part:
+        places, load = tile(self.shape, block), functools.partial(self._block, rank)
+        return load(places[0]) if len(places) == 1 else Chunked(self.shape, places, load, keep)
+
+    def _block(self, rank: int, place: Place) -> Part:
+        return in_memory(*self.read(place), rank)
+
+    def _dense_samples(self, mode: int) -> Iterator[Dense]:
+        for place in tile(self.shape, tiling.slab(self.shape, self.dtype.itemsize, mode, self._grain)):
+            slab = [np.moveaxis(array, mode, 0) for array in self.read(place) if array is not None]
+            for run in tile(slab[0].shape, block_shape(slab[0].shape, _COPIED_CELLS, [0])):
+                values, *weights = (np.ascontiguousarray(array[run]) for array in slab)
+                yield Dense(values, weights[0] if weights else None, by_sample=True)
+
+    def _sparse_storage(self, divergence: Divergence | None, rank: int) -> Part:
         stored = self._stored_cells(divergence)
         if stored is not None:
             return stored
         if math.prod(self.shape) > MOST_DENSE_CELLS:
             cause = "dense cell_weights" if self.weights is not None else repr(divergence)
             raise ValueError(
-                f"with {cause}, every one of the sparse data's {math.prod(self.shape):.3g} cells must be visited, "
-                f'and the limit is {MOST_DENSE_CELLS:.3g}; use "kl" or "frobenius", or mask="stored" to fit '
-                "only the stored cells"
+                f"with {cause}, every one of the sparse data's {math.prod(self.shape):.3g} cells must be "
+                f'visited, and the limit is {MOST_DENSE_CELLS:.3g}; use "kl" or "frobenius", or '
+                'mask="stored" to fit only the stored cells'
             )
-        return self._in_blocks(block_shape(self.shape, _COPIED_CELLS, range(len(self.shape))))
+        return self._in_blocks(block_shape(self.shape, _COPIED_CELLS, range(len(self.shape))), rank)
 
     def _stored_cells(self, divergence: Divergence | None) -> Sparse | None:
         """Sparse data as sparse storage, or None where their zeros have to be visited."""
         return sparse_storage(self.array, self.mask, self.weights, self.stored_only, divergence)
 
 
-def _is_mapped(array: Any) -> bool:
-    """Whether this is a memory map, or a view of one."""
-    return isinstance(array, np.memmap) or (isinstance(array, np.ndarray) and _is_mapped(array.base))
+def _of_chunks(stored_only: bool, values: Any, mask: Any, weights: Any) -> Input:
+    return Input(values, "stored" if stored_only else mask, weights)
 
 
-def _part(array: Any, place: Place) -> Any:
-    if array is None:
-        return None
-    return array[
-        tuple(span if size > 1 else slice(0, 1) for span, size in zip(place, array.shape, strict=True))
-    ]
+def _open_chunk(stored_only: bool, divergence: Divergence | None, rank: int, *chunks: Any) -> Part:
+    return _of_chunks(stored_only, *chunks)._local_storage(divergence, rank)
+
+
+def _map_chunk(
+    stored_only: bool, work: Callable[[Block], Any], divergence: Divergence, mode: int, *chunks: Any
+) -> list[Any]:
+    return list(_of_chunks(stored_only, *chunks).map_samples(work, divergence, mode))

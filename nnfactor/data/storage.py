@@ -1,7 +1,7 @@
 """What every way of storing data answers. All the answers add up over blocks of the data."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -38,20 +38,22 @@ class Survey:
     """Whether every cell is observed, with weight one."""
 
 
-def merge_surveys(shape: tuple[int, ...], blocks: list[tuple[tuple[slice, ...], Survey]]) -> Survey:
+def merge_surveys(shape: tuple[int, ...], blocks: Iterable[tuple[tuple[slice, ...], Survey]]) -> Survey:
     """The survey of an array from those of the blocks that tile it."""
-    slices = [np.zeros((2, size)) for size in shape]
+    slices, places, surveys = [np.zeros((2, size)) for size in shape], [], []
     for place, survey in blocks:
         for total, span, part in zip(slices, place, survey.slices, strict=True):
-            total[:, span] += part
-    surveys = [survey for _, survey in blocks]
-    place, worst = min(blocks, key=lambda block: block[1].most_negative)
+            with np.errstate(over="ignore"):  # A sum that overflows is reported by the checks.
+                total[:, span] += part
+        places.append(place)
+        surveys.append(replace(survey, slices=[]))
+    place, worst = min(zip(places, surveys, strict=True), key=lambda block: block[1].most_negative)
     return Survey(
         slices,
         missing=sum(survey.missing for survey in surveys),
         zeros=sum(survey.zeros for survey in surveys),
         negatives=sum(survey.negatives for survey in surveys),
-        negative_sum=math.fsum(survey.negative_sum for survey in surveys),
+        negative_sum=sum(survey.negative_sum for survey in surveys),
         least_positive=min(survey.least_positive for survey in surveys),
         largest=max(survey.largest for survey in surveys),
         most_negative=worst.most_negative,
@@ -67,8 +69,10 @@ class Storage(Protocol):
     """Data of any order, with its missing cells and weights."""
 
     shape: tuple[int, ...]
-    survey: Any
-    """Its `Survey`, made on first use."""
+
+    @property
+    def survey(self) -> Survey:
+        """Made on first use. A block is given the whole array's, without its `slices`."""
 
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
         """The rule's terms times the Khatri-Rao product of the other modes' factors."""
@@ -80,14 +84,18 @@ class Storage(Protocol):
         """(factor @ X) @ X.T for the unfolding X along `mode`, under a rule without a divergence."""
 
 
-class Block(Storage, Protocol):
-    """Data in memory, which may be one block of a larger array."""
+class Part(Storage, Protocol):
+    """Data in this process, which may be one block of a larger array."""
 
     def project(self, rule: Rule, mode: int, factor: np.ndarray) -> Any:
         """factor @ X as (rank, fibers), in C order of the other modes. Results add up along `mode`."""
 
     def expand(self, rule: Rule, mode: int, fibers: Any) -> np.ndarray:
         """fibers @ X.T, for what `project` returned."""
+
+
+class Block(Part, Protocol):
+    """Data in one piece in memory."""
 
     def sample_sums(self, rule: Rule, factors: Factors) -> tuple[Sums, np.ndarray]:
         """Mode 0's sums, and the loss of each of its slices."""
