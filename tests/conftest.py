@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from scipy.io import wavfile
 
 settings.register_profile(
     "seeded",
@@ -21,3 +22,9 @@ def data_dir():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs the real data sets: set NNFACTOR_DATA to their folder")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def music(data_dir):
+    """The jazz recording, at 22,050 samples a second."""
+    return wavfile.read(data_dir / "vibe_ace.wav")[1] / 2**15
