@@ -4,10 +4,22 @@ import importlib
 from types import ModuleType
 
 from nnfactor._factorize import ConvergenceWarning, Sweep, factorize
-from nnfactor._result import Factorization
+from nnfactor._result import Factorization, load
 from nnfactor.plugin.registry import available, divergence, penalty
+from nnfactor.selection import RankScan, select_rank
 
-__all__ = ["ConvergenceWarning", "Factorization", "Sweep", "available", "divergence", "factorize", "penalty"]
+__all__ = [
+    "ConvergenceWarning",
+    "Factorization",
+    "RankScan",
+    "Sweep",
+    "available",
+    "divergence",
+    "factorize",
+    "load",
+    "penalty",
+    "select_rank",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

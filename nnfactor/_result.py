@@ -1,21 +1,16 @@
 """The result of a fit, and what can be done with it."""
 
-import math
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from nnfactor import _apply, _labelled, _saving
 from nnfactor import _arguments as arguments
-from nnfactor.data.factor import khatri_rao
-from nnfactor.data.intake import Input
-from nnfactor.data.names import Axis, aligned, separate_names, with_values
-from nnfactor.data.prepared import Scale, check_finite, check_negatives, has_negatives
-from nnfactor.kernels.threads import limit_threads
+from nnfactor.data.names import Axis
 from nnfactor.plugin import Divergence
-from nnfactor.solve.coefficients import coefficients
-from nnfactor.solve.features import LINEAR_METHODS, linear_features
 from nnfactor.solve.penalties import Placement
 
 
@@ -72,10 +67,11 @@ class Factorization:
         return iter((self.weights, self.factors))
 
     def __repr__(self) -> str:
+        shape, verdict = " x ".join(map(str, self.shape)), "converged" if self.converged else "not converged"
         lines = [
-            f"Factorization of rank {self.rank}, shape {' x '.join(map(str, self.shape))}, {self.divergence!r}",
+            f"Factorization of rank {self.rank}, shape {shape}, {self.divergence!r}",
             f"loss {self.loss:.6g}" + f", objective {self.objective:.6g}" * bool(self.penalties),
-            f"{'converged' if self.converged else 'not converged'} after {self.n_iter} sweeps: {self.stop_reason}",
+            f"{verdict} after {self.n_iter} sweeps: {self.stop_reason}",
             *(
                 f"{penalty!r} on mode{'s' * (len(modes) > 1)} {', '.join(map(str, modes))}"
                 for penalty, modes in self.penalties
@@ -95,14 +91,13 @@ class Factorization:
             for mode, slices in self.unobserved.items()
         ]
         if self.dead_components:
-            found.append(
-                f"components {list(self.dead_components)} are dead: the data need a lower rank, or another start"
-            )
+            dead = list(self.dead_components)
+            found.append(f"components {dead} are dead: the data need a lower rank, or another start")
         return found
 
     def reconstruct(self, coefficients: Any = None) -> np.ndarray:
         """The model as a dense array: of the training data, or of samples with these `coefficients`."""
-        return _expand(self._scaled_factors(coefficients))
+        return _apply.expand(_apply.scaled_factors(self, coefficients))
 
     def transform(
         self,
@@ -123,118 +118,45 @@ class Factorization:
         - "orthogonal": Q'x, where Z = QR.
         - "pinv": the least-squares coefficients, of any sign.
         """
-        arguments.choice(method, "method", ("fit", *LINEAR_METHODS))
-        given, factors = self._new_data(data, mask, cell_weights)
-        with limit_threads(None if n_threads is None else arguments.whole_number(n_threads, "n_threads")):
-            if method == "fit":
-                return self._coefficients(given, factors)
-            storage = given.storage(None, self.rank)
-            check_finite(storage.survey)
-            if not storage.survey.complete:
-                raise ValueError(
-                    f'method={method!r} needs every cell, unweighted; method="fit" takes missing cells'
-                )
-            return linear_features(storage, factors, self.sample_mode, method).astype(given.dtype, copy=False)
+        return _apply.transform(self, data, method, mask, cell_weights, n_threads)
 
     def impute(self, data: Any, *, mask: Any = None) -> Any:
         """A dense copy of the training data, or of new samples, with the model in its missing cells."""
-        given, factors = self._new_data(data, mask, None)
-        arguments.check_memory(3 * math.prod(given.shape) * given.dtype.itemsize, "the imputed array")
-        values, observed = given.dense()
-        totals = np.where(observed & (values > 0), values, 0).sum(axis=self._basis_modes, dtype=np.float64)
-        if given.shape == self.shape and np.allclose(totals, self.sample_totals, rtol=1e-9, atol=0):
-            factors[self.sample_mode] = factors[self.sample_mode] * self.weights
-        else:
-            with limit_threads(None):
-                factors[self.sample_mode] = self._coefficients(given, factors)
-        return with_values(data, np.where(observed, values, _expand(factors)).astype(given.dtype, copy=False))
+        return _apply.impute(self, data, mask)
 
-    def split(self, data: Any, groups: Sequence[Sequence[int]]) -> list[np.ndarray]:
+    def split(self, data: Any, groups: Sequence[Sequence[int]]) -> list[Any]:
         """Share out `data` among groups of components, each cell in proportion to their part of its model.
 
         `data` has the training data's shape. For audio it is usually the complex spectrogram whose power was
         fitted. If the groups hold each component once, the parts add up to `data`.
         """
-        values = np.asarray(separate_names(data)[0])
-        if values.shape != self.shape:
-            raise ValueError(
-                f"split needs data of the fitted shape {self.shape}, not {values.shape}; "
-                "for another recording, factorize it with this fit's basis as `fixed`"
-            )
-        chosen = [self._components(group) for group in groups]
-        factors = self._scaled_factors(None)
-        total = _expand(factors)
-        parts = (_expand([factor[:, group] for factor in factors]) for group in chosen)
-        evenly = (np.full_like(total, len(group) / self.rank) for group in chosen)
-        return [
-            values * np.divide(part, total, out=even, where=total > 0)
-            for part, even in zip(parts, evenly, strict=True)
-        ]
+        return _apply.split(self, data, groups)
 
-    @property
-    def _basis_modes(self) -> tuple[int, ...]:
-        return tuple(mode for mode in range(len(self.factors)) if mode != self.sample_mode)
+    def frame(self, mode: int | str) -> Any:
+        """The factor of a mode, given by number or name, as a DataFrame with the data's labels."""
+        mode = _labelled.find_mode(mode, self.axes)
+        return _labelled.frame(self.factors[mode], self.axes[mode])
 
-    def _components(self, group: Any) -> np.ndarray:
-        chosen = np.atleast_1d(group)
-        if (
-            chosen.ndim != 1
-            or chosen.dtype.kind not in "iu"
-            or not ((chosen >= 0) & (chosen < self.rank)).all()
-        ):
-            raise ValueError(
-                f"each group must list component numbers from 0 to {self.rank - 1}, not {group!r}"
-            )
-        return np.unique(chosen)
+    def top(self, mode: int | str, n: int = 10, *, distinctive: bool = False) -> Any:
+        """A DataFrame with a column for each component: the labels of its `n` largest entries along `mode`.
 
-    def _scaled_factors(self, coefficients: Any) -> list[np.ndarray]:
-        factors = list(self.factors)
-        loadings = (
-            factors[self.sample_mode] * self.weights if coefficients is None else np.asarray(coefficients)
-        )
-        if loadings.ndim != 2 or loadings.shape[1] != self.rank:
-            raise ValueError(f"coefficients must have shape (samples, {self.rank}), not {loadings.shape}")
-        factors[self.sample_mode] = loadings
-        return factors
+        `distinctive` ranks by p log(p / the mean p of all components) instead, where p is a column that sums
+        to one. That passes over what is large in every component, such as "the" or a housekeeping gene.
+        """
+        mode = _labelled.find_mode(mode, self.axes)
+        rows = _labelled.top_rows(self.factors[mode], arguments.whole_number(n, "n"), distinctive)
+        return _labelled.label_frame(rows, self.axes[mode])
 
-    def _new_data(self, data: Any, mask: Any, cell_weights: Any) -> tuple[Input, list[np.ndarray]]:
-        """Checked new samples, and the factors with their rows in the order of the samples' labels."""
-        values, axes = separate_names(data)
-        given = Input(values, separate_names(mask)[0], separate_names(cell_weights)[0])
-        factors = list(self.factors)
-        if axes and len(axes) == len(factors):
-            factors = aligned(factors, self.axes, axes, self.sample_mode)
-        if len(given.shape) != len(factors) or any(
-            given.shape[m] != self.shape[m] for m in self._basis_modes
-        ):
-            wanted = ", ".join(
-                "samples" if mode == self.sample_mode else str(size) for mode, size in enumerate(self.shape)
-            )
-            raise ValueError(f"the data must have shape ({wanted}), as in the fit, not {given.shape}")
-        return given, factors
-
-    def _coefficients(self, given: Input, factors: list[np.ndarray]) -> np.ndarray:
-        divergence, basis, found = self.divergence.simplified(), [factors[m] for m in self._basis_modes], []
-        checked = False
-        for samples in given.samples(divergence, self.sample_mode):
-            if not checked and has_negatives(samples.survey, given.dtype):
-                check_negatives(given.storage(divergence, self.rank).survey, divergence)
-                checked = True
-            with np.errstate(all="ignore"):  # A step that overflows is one that the guard rejects.
-                found.append(
-                    coefficients(samples, basis, divergence, given.dtype, Scale(self.unit, self.zero_floor))
-                )
-        result = np.concatenate(found)
-        if (unobserved := np.isnan(result[:, 0])).any():
-            result[unobserved] = self._scaled_factors(None)[self.sample_mode].mean(axis=0)
-        return result.astype(given.dtype) if result.max() < np.finfo(given.dtype).max else result
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to exactly `path`, replacing any file there at once, for `nnfactor.load`."""
+        _saving.write_fit(path, self)
 
 
-def _expand(factors: Sequence[np.ndarray]) -> np.ndarray:
-    shape = tuple(len(factor) for factor in factors)
-    arguments.check_memory(
-        math.prod(shape) * np.result_type(*factors).itemsize, f"a dense array of shape {shape}"
-    )
-    cut = min(range(1, len(shape)), key=lambda cut: math.prod(shape[:cut]) + math.prod(shape[cut:]))
-    left, right = (khatri_rao([factor.T for factor in group]) for group in (factors[:cut], factors[cut:]))
-    return (left.T @ right).reshape(shape)
+def load(path: str | os.PathLike[str], *, divergence: str | Divergence | None = None) -> Factorization:
+    """Open a fit that `save` wrote. Nothing in the file is run or imported.
+
+    `divergence` stands in for the saved one where that cannot be rebuilt, such as a `Bregman` of your own
+    functions. Only `transform(method="fit")`, and `impute` of new samples, need it.
+    """
+    fit = Factorization(**_saving.read_fields(path))
+    return fit if divergence is None else replace(fit, divergence=arguments.divergence(divergence))

@@ -1,5 +1,6 @@
 """The names that come with an array: of its modes, and of the entries along each."""
 
+import datetime
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ class Axis:
 
     name: str | None = None
     labels: np.ndarray | None = None
+    level_names: tuple[str | None, ...] = ()
+    """What each place in a label means, if the labels are the tuples of a MultiIndex."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,23 @@ def separate_names(array: Any) -> tuple[Any, tuple[Axis, ...] | None]:
 
 
 def _axis(name: object, index: Any) -> Axis:
-    return Axis(None if name is None else str(name), None if index is None else index.to_numpy())
+    if index is None:
+        return Axis(_name(name))
+    labels = index.to_numpy(copy=True)
+    return Axis(_name(name), labels, tuple(map(_name, index.names)) if index.nlevels > 1 else ())
+
+
+def _name(name: object) -> str | None:
+    return None if name is None else str(name)
+
+
+def label_text(label: Any) -> str:
+    """A label as a table would show it, the same whichever type or time unit holds it."""
+    if isinstance(label, tuple):
+        return ", ".join(map(label_text, label))
+    if isinstance(label, np.datetime64) and label == label.astype("M8[us]"):
+        label = label.astype("M8[us]").item()
+    return str(label).removesuffix(" 00:00:00") if isinstance(label, datetime.datetime) else str(label)
 
 
 def with_values(array: Any, values: np.ndarray) -> Any:
@@ -60,13 +79,34 @@ def with_values(array: Any, values: np.ndarray) -> Any:
     return values
 
 
+def companion_values(companion: Any, axes: Sequence[Axis] | None, name: str) -> Any:
+    """The values of a mask or of cell weights, whose names, if it has any, must be the data's."""
+    values, own = separate_names(companion)
+    if axes and own and len(axes) == len(own):
+        reordered = any(
+            len(a.labels) == len(b.labels) > 1 and _keys(a.labels, b.labels) != _keys(b.labels, a.labels)
+            for a, b in zip(axes, own, strict=True)
+            if a.labels is not None and b.labels is not None
+        )
+        if reordered or _transposed(axes, own):
+            raise ValueError(
+                f"{name} is not labelled as the data are; reindex it like the data, or pass a plain array"
+            )
+    return values
+
+
 def aligned(
-    factors: Sequence[np.ndarray], fitted: Sequence[Axis], given: Sequence[Axis], sample_mode: int
+    factors: Sequence[np.ndarray], fitted: Sequence[Axis], given: Sequence[Axis], sample_mode: int | None
 ) -> list[np.ndarray]:
-    """The factors with their rows in the order of `given`'s labels, wherever both sides have labels."""
-    names = [axis.name for axis in fitted], [axis.name for axis in given]
-    if any(name is not None and name != own and name in names[0] for own, name in zip(*names, strict=True)):
-        raise ValueError(f"the data's modes are {names[1]}, but the fit's are {names[0]}; transpose the data")
+    """The factors with their rows in the order of `given`'s labels, wherever both sides have labels.
+
+    The samples are new ones, and their mode is left alone, unless `sample_mode` is None.
+    """
+    if _transposed(fitted, given):
+        raise ValueError(
+            f"the data's modes are {[axis.name for axis in given]}, "
+            f"but the fit's are {[axis.name for axis in fitted]}; transpose the data"
+        )
     return [
         factor
         if mode == sample_mode or old.labels is None or new.labels is None
@@ -75,9 +115,20 @@ def aligned(
     ]
 
 
+def _transposed(axes: Sequence[Axis], others: Sequence[Axis]) -> bool:
+    names = {axis.name for axis in axes} - {None}
+    return any(other.name in names - {axis.name} for axis, other in zip(axes, others, strict=True))
+
+
+def _keys(labels: np.ndarray, beside: np.ndarray) -> list[Any]:
+    """What labels are matched by: their text, as a table's are text, unless both sides are numbers."""
+    if labels.dtype.kind in "iuf" and beside.dtype.kind in "iuf" and labels.dtype.kind != beside.dtype.kind:
+        return labels.tolist()
+    return [label_text(label) for label in labels]
+
+
 def _rows(mode: int, fitted: np.ndarray, given: np.ndarray) -> list[int] | slice:
-    # As text, since labels read from a table or a saved fit may have been numbers.
-    old, new = [str(label) for label in fitted], [str(label) for label in given]
+    old, new = _keys(fitted, given), _keys(given, fitted)
     if old == new:
         return slice(None)
     absent, extra = Counter(old) - Counter(new), Counter(new) - Counter(old)

@@ -1,7 +1,11 @@
 """Tables for spreadsheets."""
 
+import csv
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import IO, Any
+
+import numpy as np
 
 
 def write_table(frame: Any, path: str | os.PathLike[str]) -> None:
@@ -12,6 +16,14 @@ def write_table(frame: Any, path: str | os.PathLike[str]) -> None:
             safe.isetitem(position, safe.iloc[:, position].astype(object).map(_as_text))
     # With this line ending, as in RFC 4180, a name that holds either character is quoted.
     safe.to_csv(path, lineterminator="\r\n")
+
+
+def write_matrix(file: IO[str], header: Sequence[str], names: Sequence[str], values: np.ndarray) -> None:
+    """Write named rows of numbers as `write_table` would, to nine digits, without pandas and faster."""
+    writer, numbers = csv.writer(file), " ".join(["%.9g"] * values.shape[1])
+    writer.writerow(map(_as_text, header))
+    for name, row in zip(names, values, strict=True):
+        writer.writerow([_as_text(name), *(numbers % tuple(row.tolist())).split()])
 
 
 def _as_text(cell: object) -> object:
