@@ -40,7 +40,10 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | os.PathLike[str], data: Data, settings: Mapping[str, Any]) -> None:
-        self._path, self._order = Path(path).expanduser().resolve(), len(data.shape)
+        self._path = Path(path).expanduser().resolve()
+        if self._path.is_dir() or not self._path.parent.is_dir():
+            raise ValueError(f"checkpoint must name a file in a folder that exists, not {self._path}")
+        self._shapes, self._dtype = [(settings["rank"], size) for size in data.shape], data.dtype
         self._sketch = _sketch(data)
         self._settings = {
             _ARGUMENTS.get(name, name): _digest(value)
@@ -113,19 +116,22 @@ class Checkpoint:
         return starts
 
     def _unpack(self, start: str, facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Saved:
-        point, landed = (
-            [
-                Factor(arrays[f"{start}/{name}/{m}"], arrays[f"{start}/{name}/units{m}"])
-                for m in range(self._order)
-            ]
-            for name in ("point", "landed")
-        )
+        point, landed = (self._factors(f"{start}/{name}", arrays) for name in ("point", "landed"))
         counters: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in facts["counters"].items()
         }
         state = State(point=Point(point, float(facts["loss"]), 0.0), landed=landed, **counters)
         return Saved(state, arrays[f"{start}/history"].tolist())
+
+    def _factors(self, name: str, arrays: Mapping[str, np.ndarray]) -> list[Factor]:
+        factors = []
+        for mode, shape in enumerate(self._shapes):
+            values = arrays[f"{name}/{mode}"]
+            if values.shape != shape:  # The kernels check no bounds.
+                raise ValueError(f"{name}/{mode} has shape {values.shape}, not {shape}")
+            factors.append(Factor(np.ascontiguousarray(values, self._dtype), arrays[f"{name}/units{mode}"]))
+        return factors
 
 
 def _pack(name: str, factors: Factors) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 from nnfactor import _arguments as arguments
 from nnfactor._result import Factorization
 from nnfactor.data.intake import Input
-from nnfactor.data.names import Axis, separate_names
+from nnfactor.data.names import Axis, companion_values, separate_names
 from nnfactor.data.prepared import Data
 from nnfactor.plugin import Divergence
 from nnfactor.solve.problem import Problem, Run
@@ -83,7 +83,9 @@ def check_request(
 ) -> Request:
     """The arguments are those of `factorize`."""
     values, axes = separate_names(data)
-    given = Input(values, separate_names(mask)[0], separate_names(cell_weights)[0])
+    given = Input(
+        values, companion_values(mask, axes, "mask"), companion_values(cell_weights, axes, "cell_weights")
+    )
     shape, rank = given.shape, arguments.whole_number(rank, "rank")
     arguments.check_fit_memory(shape, rank, given.dtype, n_init)
     divergence = arguments.divergence(divergence)

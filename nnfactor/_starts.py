@@ -17,9 +17,9 @@ from nnfactor.data.sparse import Sparse
 from nnfactor.kernels.threads import available_threads, limit_threads
 from nnfactor.solve.problem import Problem, Run
 
-# Multiply-adds in a pass over the data. Below the first, a sweep is mostly Python, and threads only fight
-# over the interpreter's lock. Above the second for each thread, the kernels spread one start well enough.
-_LEAST_WORK, _AMPLE_WORK = 300_000, 20_000_000
+# Multiply-adds in a pass over the data, for each thread. With less than the first, a sweep is mostly Python,
+# and threads fight over the interpreter's lock. With more than the second, the kernels spread one start well.
+_LEAST_WORK, _AMPLE_WORK = 200_000, 10_000_000
 _POLL_S = 0.1
 
 
@@ -71,7 +71,9 @@ class Starts:
             return 1
         cells = data.nonzeros if isinstance(data.storage, Sparse) else math.prod(data.shape)
         work = (cells + sum(data.shape)) * self._problem.rank
-        return min(threads, self._count) if _LEAST_WORK <= work <= _AMPLE_WORK * threads else 1
+        workers = max(min(threads, work // _LEAST_WORK), 1)
+        # With few starts, cores would idle while the last one ends.
+        return workers if work <= _AMPLE_WORK * threads and self._count >= 2 * workers else 1
 
     def _side_by_side(self, workers: int, report: Callable[[], None]) -> list[Factorization]:
         def alone(start: int) -> Factorization:
