@@ -10,6 +10,7 @@ from nnfactor.data.factor import Factors, khatri_rao, other_sums
 from nnfactor.data.storage import Sums, Survey
 from nnfactor.kernels.cells import Job, Rule, source
 from nnfactor.kernels.dense import dense_pass
+from nnfactor.kernels.factors import contract
 from nnfactor.kernels.scan import scan
 
 # Below this many columns the vectors run half empty, and the transposed matrix is faster.
@@ -178,11 +179,7 @@ def _as_matrix(array: np.ndarray, groups: Groups) -> np.ndarray:
 
 def _contract(sums: np.ndarray, group: list[np.ndarray], keep: int) -> np.ndarray:
     """Reduce (outputs, rank, a group's cells) to one of its modes, against the others' factors."""
-    (outputs, rank, _), size = sums.shape, group[keep].shape[1]
-    if keep > 0:
-        before = khatri_rao(group[:keep])
-        sums = before[:, None, :] @ sums.reshape(outputs, rank, before.shape[1], -1)
-    if keep < len(group) - 1:
-        after = khatri_rao(group[keep + 1 :])
-        sums = sums.reshape(outputs, rank, size, -1) @ after[:, :, None]
-    return sums.reshape(outputs, rank, size)
+    if len(group) == 1:
+        return sums
+    nothing = [np.ones((sums.shape[1], 1), sums.dtype)]
+    return contract(sums, khatri_rao(group[:keep] or nothing), khatri_rao(group[keep + 1 :] or nothing))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnfactor.kernels.update import gram_matrix, row_dots
+from nnfactor.kernels.factors import gram_matrix, row_dots, row_outers
 
 
 class Factor:
@@ -67,9 +67,10 @@ def balanced(factors: Factors) -> list[Factor]:
 
 def khatri_rao(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """The (rank, product of sizes) array of each component's outer product, last array fastest."""
+    arrays = [np.ascontiguousarray(array, np.result_type(*arrays)) for array in arrays] if len(arrays) > 1 else arrays
     product = arrays[-1]
     for array in reversed(arrays[:-1]):
-        product = (array[:, :, None] * product[:, None, :]).reshape(len(array), -1)
+        product = row_outers(array, product)
     return product
 
 

@@ -17,7 +17,7 @@ from nnfactor.kernels.simd import INDEX, TILE_VECTORS, Operand, Prefetcher, Vect
 TILE_ROWS = 4
 
 
-def _on_arrays(generate: Callable[..., None], *kinds: Any) -> Any:
+def on_arrays(generate: Callable[..., None], *kinds: Any) -> Any:
     """The signature and code generator of an intrinsic on arrays and, perhaps, memory to prefetch."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -54,13 +54,13 @@ def _emit_multiply(
 @intrinsic
 def multiply(typing_context: Any, out: Any, left: Any, right: Any) -> Any:
     """out = left @ right."""
-    return _on_arrays(functools.partial(_emit_multiply, add=False), out, left, right)
+    return on_arrays(functools.partial(_emit_multiply, add=False), out, left, right)
 
 
 @intrinsic
 def add_product(typing_context: Any, out: Any, left: Any, right: Any, upcoming: Any) -> Any:
     """out += left @ right."""
-    return _on_arrays(functools.partial(_emit_multiply, add=True), out, left, right, upcoming)
+    return on_arrays(functools.partial(_emit_multiply, add=True), out, left, right, upcoming)
 
 
 def _emit_dots(out: Operand, left: Operand, right: Operand, upcoming: Prefetcher) -> None:
@@ -82,7 +82,7 @@ def _emit_dots(out: Operand, left: Operand, right: Operand, upcoming: Prefetcher
 @intrinsic
 def add_dots(typing_context: Any, out: Any, left: Any, right: Any, upcoming: Any) -> Any:
     """out += left @ right.T, where `out` may be float64 beside float32 operands."""
-    return _on_arrays(_emit_dots, out, left, right, upcoming)
+    return on_arrays(_emit_dots, out, left, right, upcoming)
 
 
 def _row(table: Operand, picks: Operand, position: Any) -> Any:
@@ -106,7 +106,7 @@ def _emit_picked_dots(out: Operand, vector: Operand, table: Operand, picks: Oper
 @intrinsic
 def picked_dots(typing_context: Any, out: Any, vector: Any, table: Any, picks: Any) -> Any:
     """out = table[picks] @ vector, for rows padded to whole vectors."""
-    return _on_arrays(_emit_picked_dots, out, vector, table, picks)
+    return on_arrays(_emit_picked_dots, out, vector, table, picks)
 
 
 def _emit_picked_sum(out: Operand, weights: Operand, table: Operand, picks: Operand) -> None:
@@ -127,4 +127,4 @@ def _emit_picked_sum(out: Operand, weights: Operand, table: Operand, picks: Oper
 @intrinsic
 def add_picked_sum(typing_context: Any, out: Any, weights: Any, table: Any, picks: Any) -> Any:
     """out += weights @ table[picks], for rows padded to whole vectors."""
-    return _on_arrays(_emit_picked_sum, out, weights, table, picks)
+    return on_arrays(_emit_picked_sum, out, weights, table, picks)

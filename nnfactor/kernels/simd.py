@@ -140,6 +140,11 @@ class Vectors:
         return vectors[0]
 
 
+def prefetch(builder: Any, pointer: Any) -> None:
+    """Ask for the cache line at `pointer`, which need not be valid."""
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(2), _INT32(1))
+
+
 class Prefetcher:
     """Fetches rows of memory a cache line at a time, from a tuple (address, bytes in a row, row stride).
 
@@ -154,8 +159,7 @@ class Prefetcher:
     def step(self) -> None:
         build = self.builder
         row, offset = build.load(self.row), build.load(self.offset)
-        line = build.inttoptr(build.add(row, offset), cgutils.voidptr_t)
-        call_llvm(build, "llvm.prefetch.p0", ir.VoidType(), line, _INT32(0), _INT32(2), _INT32(1))
+        prefetch(build, build.inttoptr(build.add(row, offset), cgutils.voidptr_t))
         finished = build.icmp_signed(">=", offset, self.length)
         build.store(build.select(finished, build.add(row, self.stride), row), self.row)
         build.store(build.select(finished, INDEX(0), build.add(offset, INDEX(64))), self.offset)

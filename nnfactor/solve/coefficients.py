@@ -10,7 +10,8 @@ import numpy as np
 from nnfactor.data.factor import Factor, other_gram, other_sums
 from nnfactor.data.prepared import Data, Scale
 from nnfactor.data.storage import Block
-from nnfactor.kernels.update import Bounds, hals_step
+from nnfactor.kernels.hals import hals_step
+from nnfactor.kernels.update import Bounds
 from nnfactor.plugin import Divergence
 from nnfactor.solve.loop import HALVINGS, WINDOW, momentum
 from nnfactor.solve.steps import bold_exponent

@@ -11,7 +11,8 @@ import numpy as np
 from nnfactor.data.factor import Factor, Factors, other_gram, other_sums
 from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Sums
-from nnfactor.kernels.update import Bounds, row_dots
+from nnfactor.kernels.factors import row_dots
+from nnfactor.kernels.update import Bounds
 from nnfactor.solve.penalties import Part, Penalties
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.prepared import Data
 from nnfactor.kernels.shape import chain_rule
-from nnfactor.kernels.update import row_dots
+from nnfactor.kernels.factors import row_dots
 from nnfactor.plugin import Degrees, Evaluate, Mode, Penalty, Terms
 
 

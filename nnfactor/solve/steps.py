@@ -8,7 +8,8 @@ import numpy as np
 
 from nnfactor.data.factor import Factors, other_gram
 from nnfactor.data.storage import Sums
-from nnfactor.kernels.update import Bounds, hals_step, multiplicative_step
+from nnfactor.kernels.hals import hals_step
+from nnfactor.kernels.update import Bounds, multiplicative_step
 from nnfactor.plugin import Divergence
 from nnfactor.solve.objective import Objective
 from nnfactor.solve.penalties import Part
