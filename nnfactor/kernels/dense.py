@@ -9,7 +9,7 @@ import numpy as np
 from nnfactor.kernels.cells import memory_at, visit
 from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.products import add_dots, add_product, multiply
-from nnfactor.kernels.simd import TILE_VECTORS, VECTOR_BYTES, aligned_empty
+from nnfactor.kernels.simd import PADDING, TILE_VECTORS, VECTOR_BYTES, aligned_empty
 from nnfactor.kernels.threads import workers_for
 
 TILE_HEIGHT = 16
@@ -39,7 +39,7 @@ def dense_pass(
     sums = np.empty((parts, outputs, rank, height if along_rows else width), dtype)
     losses = np.zeros((len(columns) - 1, height))
     workers = workers_for(height * width * (rank * (outputs + modelled) + 8))
-    scratch = aligned_empty((workers, rank + 2 * TILE_HEIGHT, TILE_BYTES // dtype.itemsize), dtype)
+    scratch = aligned_empty((workers, rank + 2 * TILE_HEIGHT, (TILE_BYTES + PADDING) // dtype.itemsize), dtype)
     _dense_pass(workers, source, left, right, rows, columns, along_rows, modelled, sums, losses, scratch)
     total = sums[0] if parts == 1 else sums.sum(axis=0, dtype=np.float64).astype(dtype, copy=False)
     return total, losses
@@ -83,7 +83,7 @@ def _dense_pass(
     losses: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    rank, outputs, tile_width = len(left), sums.shape[1], scratch.shape[2]
+    rank, outputs, tile_width = len(left), sums.shape[1], TILE_BYTES // scratch.itemsize
     tiles = scratch[worker, rank:]
     for task in share(worker, workers, (len(rows) - 1) * (len(columns) - 1)):
         i, j = divmod(task, len(columns) - 1)

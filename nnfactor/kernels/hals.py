@@ -9,19 +9,20 @@ from numba.extending import intrinsic
 from nnfactor.kernels.jit import helper
 from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.products import TILE_ROWS, on_arrays
-from nnfactor.kernels.simd import INDEX, TILE_VECTORS, VECTOR_BYTES, Operand, Vectors, aligned_empty
+from nnfactor.kernels.simd import INDEX, PADDING, TILE_VECTORS, VECTOR_BYTES, Operand, Vectors, aligned_empty
 from nnfactor.kernels.threads import workers_for
 from nnfactor.kernels.update import Bounds
 
-_TILES_IN_BLOCK = 4
+_TILES_IN_BLOCK = 16
 
 
 def hals_step(factor: np.ndarray, target: np.ndarray, gram: np.ndarray, repeats: int, bounds: Bounds) -> np.ndarray:
     """Lower tr(U'GU) / 2 - <target, U> by `repeats` rounds over the components of a (rank, size) factor."""
     out, dtype, rank = np.empty_like(factor), factor.dtype, len(factor)
     workers = workers_for(factor.size * (repeats * rank + 32))
-    width = _TILES_IN_BLOCK * TILE_VECTORS * VECTOR_BYTES // dtype.itemsize
-    scratch = aligned_empty((workers, 3, rank, width), dtype)
+    tile = TILE_VECTORS * VECTOR_BYTES // dtype.itemsize
+    tiles = min(_TILES_IN_BLOCK, -(-factor.shape[1] // (tile * workers)))
+    scratch = aligned_empty((workers, 3, rank, tiles * tile + PADDING // dtype.itemsize), dtype)
     _hals_step(workers, factor, target, gram, repeats, *bounds, np.empty((workers, rank, rank), dtype), scratch, out)
     return out
 
@@ -43,16 +44,16 @@ def _hals_step(
     scratch: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    (rank, size), width, real = factor.shape, scratch.shape[3], factor.dtype.type
-    tile = width // _TILES_IN_BLOCK
+    (rank, size), real = factor.shape, factor.dtype.type
+    width, tile = scratch.shape[3] - PADDING // factor.itemsize, TILE_VECTORS * VECTOR_BYTES // factor.itemsize
     values, wanted, floors, slope = scratch[worker, 0], scratch[worker, 1], scratch[worker, 2], slopes[worker]
     for k in range(rank):
         inverse = _step_size(gram, k, fixed)
         for other in range(rank):
             slope[k, other] = -gram[k, other] * inverse
-    for block in share(worker, workers, -(-size // width)):
-        start = block * width
-        count, entries = min(width, size - start), of_entry[start:]
+    mine = share(worker, workers, size)
+    for start in range(mine.start, mine.stop, width):
+        count, entries = min(width, mine.stop - start), of_entry[start:]
         for k in range(rank):
             old, aim = factor[k, start:], target[k, start:]
             inverse, least = real(_step_size(gram, k, fixed)), real(floor * of_component[k])

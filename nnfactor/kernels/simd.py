@@ -16,6 +16,8 @@ _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 # A tile of 4 x TILE_VECTORS sums must stay in registers beside its operands: 32 of them, or 16.
 TILE_VECTORS = 4 if {"+avx512f", "+neon"} & set(_FEATURES) else 3
+# Bytes after each row of a scratch array. Rows a power of two apart would compete for the same cache sets.
+PADDING = 64
 
 INDEX = ir.IntType(64)
 _INT32 = ir.IntType(32)

@@ -14,7 +14,7 @@ from nnfactor.kernels.threads import workers_for
 
 BATCH = 256
 # The cells and rows in one task. It also bounds what is added up in the working precision.
-TASK = 4096
+TASK = 8192
 _IN_ORDER = np.arange(BATCH)
 
 
@@ -31,9 +31,9 @@ class Pattern(NamedTuple):
 
 
 def pattern(starts: np.ndarray, others: np.ndarray) -> Pattern:
-    """Cut sorted cells into tasks of equal work, a row counting as four cells."""
+    """Cut sorted cells into tasks of equal work, a row counting as several cells."""
     starts = starts.astype(np.int64)
-    work = starts + 4 * np.arange(len(starts))
+    work = starts + 16 * np.arange(len(starts))
     marks = np.linspace(0, work[-1], work[-1] // TASK + 2).astype(np.int64)
     rows = np.searchsorted(work, marks, side="right") - 1
     cells = np.minimum(starts[rows] + marks - work[rows], starts[np.minimum(rows + 1, len(starts) - 1)])
@@ -116,7 +116,8 @@ def _sparse_pass(
     outputs, rank, size = sums.shape
     totals, own_row, terms = vectors[worker, :2], vectors[worker, 2], all_terms[worker]
     vectors[worker, :3] = 0
-    for task in share(worker, workers, len(task_rows) - 1):
+    # In turns, as neighbouring tasks tend to cost alike.
+    for task in range(worker, len(task_rows) - 1, workers):
         row, first, last_row, last = (
             task_rows[task],
             task_cells[task],
