@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnfactor.data.factor import Factors
+from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.storage import Storage, Sums, Survey
 from nnfactor.kernels.cells import Rule
 from nnfactor.plugin import Divergence
@@ -83,6 +83,12 @@ class Data:
     def typical_loss(self) -> float:
         """What a small loss is small against."""
         return self.cells * float(self.typical_cell_loss(np.array([self.mean]))[0])
+
+    @functools.cached_property
+    def contrast(self) -> float:
+        """The mean square of the cells over their squared mean: near 1 for faces, in the thousands for audio."""
+        flat = [Factor(np.ones((1, size), self.dtype)) for size in self.shape]
+        return max(1.0, 2 * self.products(flat, 0, with_energy=True).loss / self.cells / self.mean**2)
 
     def typical_cell_loss(self, models: np.ndarray) -> np.ndarray:
         """The loss of a cell that is half as much again as each of these models."""

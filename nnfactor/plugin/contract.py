@@ -136,7 +136,10 @@ class Penalty(ABC):
 
     @property
     def default_strength(self) -> float:
-        """Its strength under the auto objective when the user gives none."""
+        """Its strength under the auto objective when the user gives none.
+
+        With `norm = "mean"` it is weakened on data with many peaks, and at high ranks.
+        """
         return 1.0
 
     @property

@@ -13,7 +13,7 @@ class Frobenius(Penalty):
 
     modes = "all"
     norm = "mean"
-    default_strength = 0.01
+    default_strength = 0.5
     degrees = (1, 2)
 
     def bind(self, mode: Mode) -> Evaluate:

@@ -19,7 +19,7 @@ class Toeplitz(Penalty):
     rho: float = 0.5
     nu: float | None = None
     norm = "mean"
-    default_strength = 0.01
+    default_strength = 0.3
 
     def __post_init__(self) -> None:
         super().__post_init__()

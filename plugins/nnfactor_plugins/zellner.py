@@ -15,7 +15,7 @@ class Zellner(Penalty):
     g: float = 1.0
     modes = "all"
     norm = "mean"
-    default_strength = 0.01
+    default_strength = 1.8
     degrees = (1, 2)
 
     def __post_init__(self) -> None:
