@@ -67,7 +67,11 @@ def balanced(factors: Factors) -> list[Factor]:
 
 def khatri_rao(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """The (rank, product of sizes) array of each component's outer product, last array fastest."""
-    arrays = [np.ascontiguousarray(array, np.result_type(*arrays)) for array in arrays] if len(arrays) > 1 else arrays
+    arrays = (
+        [np.ascontiguousarray(array, np.result_type(*arrays)) for array in arrays]
+        if len(arrays) > 1
+        else arrays
+    )
     product = arrays[-1]
     for array in reversed(arrays[:-1]):
         product = row_outers(array, product)

@@ -10,7 +10,7 @@ import scipy.sparse
 from nnfactor.data.factor import Factors, other_gram, other_sums
 from nnfactor.data.storage import Sums, Survey
 from nnfactor.kernels.cells import Job, Rule, source
-from nnfactor.kernels.scan import Scan, scan
+from nnfactor.kernels.scan import Scan, scan, scan_vector
 from nnfactor.kernels.sparse import Pattern, pattern, sparse_pass
 from nnfactor.plugin import Divergence
 
@@ -68,7 +68,7 @@ class Sparse:
 
     @functools.cached_property
     def _scan(self) -> Scan:
-        return _scan_values(*self._sorted[0][2:])._replace(columns=np.zeros(0))
+        return scan_vector(*self._sorted[0][2:])
 
     @functools.cached_property
     def survey(self) -> Survey:
@@ -158,7 +158,8 @@ class Sparse:
         if self._plain and not self._scan.negatives:
             totals[0, filled], totals[1] = np.add.reduceat(values, firsts, dtype=np.float64), lengths
         else:
-            totals[:, filled] = np.add.reduceat(_scan_values(values, weights).columns, firsts, axis=1)
+            cells = scan(values[None], None if weights is None else weights[None]).columns
+            totals[:, filled] = np.add.reduceat(cells, firsts, axis=1)
         if not self._stored_only:
             totals[1] += float(math.prod(self.shape) // self.shape[mode]) - lengths
         return totals
@@ -250,7 +251,3 @@ def _sort(
         row += offset
         offset += shape[other]
     return Cells(ordered.indptr, others, values.take(order), None if weights is None else weights.take(order))
-
-
-def _scan_values(values: np.ndarray, weights: np.ndarray | None) -> Scan:
-    return scan(values[None], None if weights is None else weights[None])

@@ -39,7 +39,9 @@ def dense_pass(
     sums = np.empty((parts, outputs, rank, height if along_rows else width), dtype)
     losses = np.zeros((len(columns) - 1, height))
     workers = workers_for(height * width * (rank * (outputs + modelled) + 8))
-    scratch = aligned_empty((workers, rank + 2 * TILE_HEIGHT, (TILE_BYTES + PADDING) // dtype.itemsize), dtype)
+    scratch = aligned_empty(
+        (workers, rank + 2 * TILE_HEIGHT, (TILE_BYTES + PADDING) // dtype.itemsize), dtype
+    )
     _dense_pass(workers, source, left, right, rows, columns, along_rows, modelled, sums, losses, scratch)
     total = sums[0] if parts == 1 else sums.sum(axis=0, dtype=np.float64).astype(dtype, copy=False)
     return total, losses

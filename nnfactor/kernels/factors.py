@@ -25,7 +25,11 @@ def _gram_matrix(worker: int, workers: int, factor: np.ndarray, parts: np.ndarra
         gram, entries = parts[part], share(part, len(parts), size)
         for start in range(entries.start, entries.stop, _BLOCK):
             block = factor[:, start : min(start + _BLOCK, entries.stop)]
-            upcoming = np.int64(factor[0, start + _BLOCK :].ctypes.data), _BLOCK * factor.itemsize, factor.strides[0]
+            upcoming = (
+                np.int64(factor[0, start + _BLOCK :].ctypes.data),
+                _BLOCK * factor.itemsize,
+                factor.strides[0],
+            )
             for top in range(0, rank, TILE_ROWS):
                 stop = top + TILE_ROWS
                 add_dots(gram[top:stop, :stop], block[top:stop], block, upcoming)
@@ -42,7 +46,9 @@ def row_dots(left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
 
 
 @Kernel
-def _row_dots(worker: int, workers: int, left: np.ndarray, right: np.ndarray, alone: bool, out: np.ndarray) -> None:
+def _row_dots(
+    worker: int, workers: int, left: np.ndarray, right: np.ndarray, alone: bool, out: np.ndarray
+) -> None:
     for k in share(worker, workers, len(left)):
         a, b, total = left[k], right[k], 0.0
         for i in range(len(a)):
@@ -75,7 +81,9 @@ def contract(sums: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndar
 
 
 @Kernel
-def _contract(worker: int, workers: int, sums: np.ndarray, before: np.ndarray, after: np.ndarray, out: np.ndarray) -> None:
+def _contract(
+    worker: int, workers: int, sums: np.ndarray, before: np.ndarray, after: np.ndarray, out: np.ndarray
+) -> None:
     outputs, rank, length_before, size, length_after = sums.shape
     for k in share(worker, workers, rank):
         for term in range(outputs):

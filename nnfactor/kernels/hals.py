@@ -16,14 +16,18 @@ from nnfactor.kernels.update import Bounds
 _TILES_IN_BLOCK = 16
 
 
-def hals_step(factor: np.ndarray, target: np.ndarray, gram: np.ndarray, repeats: int, bounds: Bounds) -> np.ndarray:
+def hals_step(
+    factor: np.ndarray, target: np.ndarray, gram: np.ndarray, repeats: int, bounds: Bounds
+) -> np.ndarray:
     """Lower tr(U'GU) / 2 - <target, U> by `repeats` rounds over the components of a (rank, size) factor."""
     out, dtype, rank = np.empty_like(factor), factor.dtype, len(factor)
     workers = workers_for(factor.size * (repeats * rank + 32))
     tile = TILE_VECTORS * VECTOR_BYTES // dtype.itemsize
     tiles = min(_TILES_IN_BLOCK, -(-factor.shape[1] // (tile * workers)))
     scratch = aligned_empty((workers, 3, rank, tiles * tile + PADDING // dtype.itemsize), dtype)
-    _hals_step(workers, factor, target, gram, repeats, *bounds, np.empty((workers, rank, rank), dtype), scratch, out)
+    _hals_step(
+        workers, factor, target, gram, repeats, *bounds, np.empty((workers, rank, rank), dtype), scratch, out
+    )
     return out
 
 
@@ -45,7 +49,10 @@ def _hals_step(
     out: np.ndarray,
 ) -> None:
     (rank, size), real = factor.shape, factor.dtype.type
-    width, tile = scratch.shape[3] - PADDING // factor.itemsize, TILE_VECTORS * VECTOR_BYTES // factor.itemsize
+    width, tile = (
+        scratch.shape[3] - PADDING // factor.itemsize,
+        TILE_VECTORS * VECTOR_BYTES // factor.itemsize,
+    )
     values, wanted, floors, slope = scratch[worker, 0], scratch[worker, 1], scratch[worker, 2], slopes[worker]
     for k in range(rank):
         inverse = _step_size(gram, k, fixed)
@@ -58,7 +65,11 @@ def _hals_step(
             old, aim = factor[k, start:], target[k, start:]
             inverse, least = real(_step_size(gram, k, fixed)), real(floor * of_component[k])
             for i in range(count):
-                values[k, i], wanted[k, i], floors[k, i] = old[i], aim[i] * inverse, min(old[i], least * entries[i])
+                values[k, i], wanted[k, i], floors[k, i] = (
+                    old[i],
+                    aim[i] * inverse,
+                    min(old[i], least * entries[i]),
+                )
         for left in range(0, count, tile):
             for _ in range(repeats):
                 _round(values[:, left:], wanted[:, left:], floors[:, left:], slope)

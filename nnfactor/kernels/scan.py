@@ -1,6 +1,7 @@
 """One pass over a matrix for everything that the checks and the scaling need to know of it."""
 
-from typing import NamedTuple
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.threads import workers_for
 
 _PARTS = 16
+_FOLD = 1024
 _INFINITY = np.float64(np.inf).view(np.int64)
 
 
@@ -42,6 +44,19 @@ def scan(values: np.ndarray, weights: np.ndarray | None) -> Scan:
     counts = int(missing), int(zeros), int(negatives)
     return Scan(
         rows, columns.sum(axis=0), *counts, negative_sum, min(least), max(largest), -max(most_negative)
+    )
+
+
+def scan_vector(values: np.ndarray, weights: np.ndarray | None) -> Scan:
+    """The counts and extremes of a long vector, folded into a matrix. Its rows and columns mean nothing."""
+    cut = len(values) - len(values) % _FOLD
+    body = scan(
+        values[:cut].reshape(-1, _FOLD), None if weights is None else weights[:cut].reshape(-1, _FOLD)
+    )
+    tail = scan(values[None, cut:], None if weights is None else weights[None, cut:])
+    combine: tuple[Any, ...] = (operator.add,) * 4 + (min, max, min)
+    return Scan(
+        body.rows, body.columns, *(f(a, b) for f, a, b in zip(combine, body[2:], tail[2:], strict=True))
     )
 
 

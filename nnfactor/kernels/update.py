@@ -4,11 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnfactor.kernels.intrinsics import add_in_any_order
 from nnfactor.kernels.jit import helper
 from nnfactor.kernels.parallel import Kernel, share
-from nnfactor.kernels.products import add_dots, multiply
-from nnfactor.kernels.simd import TILE_VECTORS, VECTOR_BYTES, aligned_empty
 from nnfactor.kernels.threads import workers_for
 from nnfactor.plugin import power
 

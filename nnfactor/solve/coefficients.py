@@ -67,7 +67,7 @@ def _multiplicative(data: Data, basis: list[Factor]) -> np.ndarray:
     """The accelerated update, with a momentum, a guard and a stopping rule for each sample."""
     samples: Block = data.storage  # type: ignore[assignment]
     divergence, real = data.divergence, data.dtype.type
-    exponent, tol = bold_exponent(divergence), max(1e-8, float(np.finfo(real).eps))
+    exponent, tol = bold_exponent(divergence, len(basis[0].values)), max(1e-8, float(np.finfo(real).eps))
     means, weights = data.slice_means[0].astype(np.float64), data.survey.slices[0][1] * data.rule.weight_scale
     typical = weights * data.typical_cell_loss(means)
     floors = (data.eps * means / math.prod(data.shape[1:])).astype(real)

@@ -11,6 +11,7 @@ from nnfactor.solve.penalties import RawPenalties
 
 # Below this share of an exact fit's typical loss, tidying the factors could show in the loss.
 _NEARLY_EXACT = 1e-3
+_SPECK = 1e-7
 
 
 class Model(NamedTuple):
@@ -28,7 +29,9 @@ def tidy(objective: Objective, point: Point) -> Point:
         free, (totals, weights) = values[bounds.fixed :], data.survey.slices[mode]
         if data.divergence.quadratic:
             floors = 4 * bounds.floor * bounds.of_component[bounds.fixed :, None] * bounds.of_entry
-            np.multiply(free, free > floors, out=free)
+            # A whole component at the floor keeps its shape, which the penalties have seen.
+            specks = _SPECK * factors[mode].sums[bounds.fixed :, None] / values.shape[1]
+            np.multiply(free, (free > floors) | (free > specks), out=free)
         if not objective.raw and mode not in penalised:
             if data.divergence.zero_adds_nothing:
                 free[:, totals == 0] = 0

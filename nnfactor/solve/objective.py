@@ -41,6 +41,8 @@ class Objective:
         """Whether the loss and its terms follow from products with the data and Gram matrices alone."""
         self.rounding = float(np.finfo(data.dtype).eps)
         self._offset = data.eps * data.typical_loss if penalties and not self.raw else 0.0
+        # Raw penalties may shrink a component in every mode, and a floor on its share would hold them up.
+        self._least_sums = 1e-3 / rank if self.raw else 1e-30
         self._energy: float | None = None
         degrees = data.divergence.degrees
         # A loss that charges little for overshoot lets a column buy its shape with false peaks.
@@ -85,7 +87,7 @@ class Objective:
     def bounds(self, factors: Factors, mode: int) -> Bounds:
         """The floor that keeps entries alive, and any ceiling, both relative to each slice of the data."""
         data = self.data
-        shares = (1 / np.maximum(other_sums(factors, mode), 1e-30)).astype(data.dtype)
+        shares = (1 / np.maximum(other_sums(factors, mode), self._least_sums)).astype(data.dtype)
         ceiling = 2.0 * math.prod(data.shape) / data.shape[mode] if self._capped else math.inf
         return Bounds(shares, data.slice_means[mode], data.eps, ceiling, self.fixed[mode])
 
@@ -98,7 +100,7 @@ class Objective:
 
     def noise(self, point: Point) -> float:
         """The rise that rounding alone may show."""
-        return self.rounding * (4 * self.size(point) + self.data.typical_loss)
+        return self.rounding * (4 * (self.size(point) + (self._energy or 0)) + self.data.typical_loss)
 
     def size(self, point: Point) -> float:
         """What a gain is large or small against."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.prepared import Data
-from nnfactor.kernels.shape import chain_rule
 from nnfactor.kernels.factors import row_dots
+from nnfactor.kernels.shape import chain_rule
 from nnfactor.plugin import Degrees, Evaluate, Mode, Penalty, Terms
 
 

@@ -31,7 +31,7 @@ def start(
     """The first factors, with the `fixed` columns in place. With `lift`, the others are strictly positive."""
     if isinstance(init, Supplied):
         arrays = [np.array(factor.T, np.float64, order="C") for factor in init.factors]
-    elif init == "svd":
+    elif not data.all_zero and (init == "svd" or (init == "auto" and not fixed and _suits_svd(data))):
         arrays = _from_singular_vectors(data, rank, rng)
     else:
         arrays = [rng.random((rank, size)) for size in data.shape]
@@ -60,6 +60,11 @@ def start(
         )
         for array, mean, scale in zip(arrays, means, scales, strict=True)
     ]
+
+
+def _suits_svd(data: Data) -> bool:
+    """Measured: a matrix converges sooner from its singular vectors, while a tensor often ends worse."""
+    return len(data.shape) == 2 and data.coverage > 0.8
 
 
 def _revive(array: np.ndarray, rng: np.random.Generator, lift: bool) -> np.ndarray:
@@ -97,7 +102,9 @@ def _from_singular_vectors(data: Data, rank: int, rng: np.random.Generator) -> l
     signs[np.abs(positive - 0.5).argmin(axis=0), np.arange(len(vectors))] *= signs.prod(axis=0)
     arrays = [np.zeros((rank, size)) for size in data.shape]
     for array, vector, sign in zip(arrays, signed, signs, strict=True):
-        array[: len(vector)] = np.maximum(vector * sign[:, None], 0) * values[:, None] ** (1 / len(arrays))
+        part = np.maximum(vector * sign[:, None], 0) * values[:, None] ** (1 / len(arrays))
+        dust = 2 * _LIFT * part.mean(axis=1, keepdims=True) * rng.random(part.shape)
+        array[: len(part)] = np.where(part > 0, part, dust)
     return arrays
 
 

@@ -26,7 +26,7 @@ class Multiplicative:
 
     def __init__(self, objective: Objective, bold: bool) -> None:
         self._degrees = objective.data.divergence.degrees
-        self._bold_exponent = bold_exponent(objective.data.divergence) if bold else 0.0
+        self._bold_exponent = bold_exponent(objective.data.divergence, objective.rank) if bold else 0.0
 
     def __call__(
         self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
@@ -50,11 +50,11 @@ class Multiplicative:
         return multiplicative_step(values, numerator, denominator, exponent / 2**caution, bounds)
 
 
-def bold_exponent(divergence: Divergence) -> float:
-    """A little more than the exponent that would take one cell's model to its data in a single step."""
+def bold_exponent(divergence: Divergence, rank: int) -> float:
+    """The exponent that takes one cell's model to its data in a step, or more where components compete."""
     numerator, denominator = divergence.terms(1.0, 1.001, *divergence.parameters)
     slope = math.log(denominator / numerator, 1.001) if 0 < numerator < denominator else 1.0
-    return _OVERSHOOT / max(slope, 0.5)
+    return (_OVERSHOOT if rank > 1 else 1) / max(round(slope, 2), 0.5)
 
 
 def _quadratic_root(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:

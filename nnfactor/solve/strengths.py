@@ -11,7 +11,10 @@ from nnfactor.solve.problem import Problem
 def with_strengths(problem: Problem) -> Problem:
     """The same problem with a number for every penalty's strength."""
     placements = [
-        Placement(replace(penalty, strength=_default(penalty, problem)) if penalty.strength is None else penalty, modes)
+        Placement(
+            replace(penalty, strength=_default(penalty, problem)) if penalty.strength is None else penalty,
+            modes,
+        )
         for penalty, modes in problem.placements
     ]
     return replace(problem, placements=placements)
