@@ -1,0 +1,241 @@
+"""`NTF`, the scikit-learn transformer."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from nnfactor import _arguments as arguments
+from nnfactor._extras import require
+from nnfactor._factorize import MAX_ITER, TOL, factorize
+from nnfactor.data.checks import is_lazy, is_sparse
+from nnfactor.data.names import Named, separate_names
+from nnfactor.plugin import registry
+from nnfactor.solve.features import LINEAR_METHODS
+
+require("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin  # noqa: E402
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
+
+__all__ = ["NTF"]
+
+_BUILDERS = {"divergence": registry.divergence, "penalty": registry.penalty}
+
+
+class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Nonnegative factorization of (samples, features) matrices, or stacks such as (samples, height, width).
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The rank. By default the number of samples or of cells in a sample, whichever is less.
+    features : "fit", "correlation", "orthogonal" or "pinv"
+        What `transform` returns; see `Factorization.transform`. Only "fit" takes missing (NaN) cells.
+    divergence, penalty
+        As for `factorize`. Their own parameters can be set as `divergence__beta` or `penalty__rho`, and
+        those in a list or {mode: ...} as `penalty__0__rho`.
+    init, solver, scale, max_iter, tol, n_init, random_state, n_threads, progress
+        As for `factorize`.
+
+    Attributes
+    ----------
+    factorization_ : Factorization
+    components_ : array of shape (n_components, *the shape of a sample)
+    n_components_, n_iter_ : int
+    reconstruction_err_ : float
+        sqrt(2 * loss), as in scikit-learn's NMF: under least squares, the norm of the residual.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        features: str = "fit",
+        divergence: Any = "frobenius",
+        penalty: Any = None,
+        init: Any = "auto",
+        solver: str = "auto",
+        scale: str = "auto",
+        max_iter: int = MAX_ITER,
+        tol: float = TOL,
+        n_init: int = 1,
+        random_state: Any = 0,
+        n_threads: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.features = features
+        self.divergence = divergence
+        self.penalty = penalty
+        self.init = init
+        self.solver = solver
+        self.scale = scale
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the basis. Classes in `y` go to a supervised penalty such as "fisher"."""
+        options = self.get_params(deep=False)
+        arguments.choice(options.pop("features"), "features", ("fit", *LINEAR_METHODS))
+        samples, rank = self._checked(X, reset=True), options.pop("n_components")
+        if rank is None:
+            shape = samples.values.shape if isinstance(samples, Named) else samples.shape
+            rank = min(shape[0], math.prod(shape[1:]))
+        if isinstance(self.random_state, np.random.RandomState):
+            options["random_state"] = self.random_state.randint(2**31 - 1)
+        labels = None if self.penalty is None else _classes(y)
+        with _in_sklearn_terms():
+            fit = factorize(samples, arguments.whole_number(rank, "n_components"), labels=labels, **options)
+        self.factorization_, self.n_components_, self.n_iter_ = fit, fit.rank, fit.n_iter
+        self.reconstruction_err_ = math.sqrt(2 * fit.loss)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The (samples, n_components) features. Training samples are treated as new ones are."""
+        check_is_fitted(self, "factorization_")
+        with _in_sklearn_terms():
+            samples = self._checked(X, reset=False)
+            return self.factorization_.transform(samples, self.features, n_threads=self.n_threads)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The samples, in their original shape, that the basis gives for these features."""
+        check_is_fitted(self, "factorization_")
+        features = check_array(X, dtype=(np.float64, np.float32))
+        if features.shape[1] != self.n_components_:
+            raise ValueError(
+                f"X has {features.shape[1]} columns, but the fit has {self.n_components_} features"
+            )
+        fit = self.factorization_
+        if self.features in ("fit", "pinv"):
+            return fit.reconstruct(features)
+        of_components = fit.transform(fit.reconstruct(np.eye(fit.rank)), self.features)
+        coefficients = np.linalg.lstsq(of_components.T, features.T, rcond=1e-12)[0].T
+        return fit.reconstruct(coefficients).astype(features.dtype, copy=False)
+
+    @property
+    def components_(self) -> np.ndarray:
+        """Formed on request, since a tensor's basis can be far larger than its factors."""
+        check_is_fitted(self, "factorization_")
+        fit = self.factorization_
+        if len(fit.factors) == 2:
+            return fit.factors[1].T
+        return fit.reconstruct(np.eye(fit.rank, dtype=fit.factors[1].dtype))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, the parameters of the divergence and the penalties too."""
+        params = super().get_params(deep=False)
+        for kind in _BUILDERS if deep else ():
+            params.update(_nested_params(kind, params[kind], kind))
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Plugins are immutable, so a key such as `penalty__rho` puts a changed copy in place."""
+        groups = _grouped(params)
+        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
+        for kind, changes in groups.items():
+            if kind not in _BUILDERS:
+                raise ValueError(f"Invalid parameter {kind!r}: only divergence and penalty have their own")
+            setattr(self, kind, _changed(kind, getattr(self, kind), changes))
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = self.features == "fit"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """`X` after scikit-learn's checks, with the names, mask or storage that its conversion would drop."""
+        values, axes = separate_names(X)
+        if not (is_sparse(values) or is_lazy(values) or np.ma.isMaskedArray(values)):
+            values = check_array(values, allow_nd=True, ensure_all_finite=False, estimator=self)
+            if self.features != "fit" and values.dtype.kind == "f" and np.isnan(values.min()):
+                raise ValueError(f'X holds NaN, which features={self.features!r} cannot take; use "fit"')
+        validate_data(self, values if isinstance(X, Named) else X, reset=reset, skip_check_array=True)
+        return values if axes is None else Named(values, axes)
+
+
+def _classes(y: Any) -> np.ndarray | None:
+    """`y` if it holds one class per sample. A pipeline passes the targets of a regression too."""
+    if y is None:
+        return None
+    targets = np.asarray(y)
+    targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
+    continuous = targets.dtype.kind == "f" and (targets != np.round(targets)).any()
+    return None if targets.ndim != 1 or continuous else targets
+
+
+@contextlib.contextmanager
+def _in_sklearn_terms() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "negative cells" in str(error):  # scikit-learn's checks require these opening words.
+            raise ValueError(f"Negative values in data passed to NTF: {error}") from None
+        if "needs `labels`" in str(error):
+            error.add_note("NTF takes the labels from y, which must hold one class for each sample.")
+        raise
+
+
+def _members(value: Any) -> dict[Any, Any] | None:
+    """A list of plugins by position, or a dictionary of them by mode."""
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    return dict(value) if isinstance(value, Mapping) else None
+
+
+def _fields(plugin: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(plugin) if dataclasses.is_dataclass(plugin) else ()
+    return {field.name: getattr(plugin, field.name, None) for field in fields if field.init}
+
+
+def _nested_params(kind: str, value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError, TypeError):  # A name that builds nothing is for `fit` to refuse.
+            value = _BUILDERS[kind](value)
+    members = _members(value)
+    for key, inner in (_fields(value) if members is None else members).items():
+        yield f"{prefix}__{key}", inner
+        if members is not None:
+            yield from _nested_params(kind, inner, f"{prefix}__{key}")
+
+
+def _grouped(params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """{"a__b": 1} as {"a": {"b": 1}}, without the plain keys."""
+    groups: dict[str, dict[str, Any]] = {}
+    for key, value in params.items():
+        outer, nested, inner = key.partition("__")
+        if nested:
+            groups.setdefault(outer, {})[inner] = value
+    return groups
+
+
+def _changed(kind: str, value: Any, changes: Mapping[str, Any]) -> Any:
+    """A copy of a plugin, of a name's plugin or of a collection of them, with `changes`."""
+    if isinstance(value, str):
+        return _BUILDERS[kind](value, **changes)
+    members = _members(value)
+    known = {str(key): key for key in (_fields(value) if members is None else members)}
+    for key in changes:
+        if (key if members is None else key.partition("__")[0]) not in known:
+            offered = ", ".join(name for name, _ in _nested_params(kind, value, kind)) or "none"
+            raise ValueError(f"Invalid parameter {key!r} for {kind}={value!r}, which has {offered}")
+    if members is None:
+        return dataclasses.replace(value, **changes)
+    members.update({known[key]: new for key, new in changes.items() if key in known})
+    for key, inner in _grouped(changes).items():
+        members[known[key]] = _changed(kind, members[known[key]], inner)
+    return members if isinstance(value, Mapping) else list(members.values())
