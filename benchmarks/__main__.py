@@ -8,11 +8,21 @@ from pathlib import Path
 import numba
 from threadpoolctl import threadpool_limits
 
-from benchmarks import races
+from benchmarks import defaults, endurance, passes, races, resources, sweep
 from benchmarks.report import Options, Table, conditions, machine
 
 SECTIONS: dict[str, Callable[[Options], Iterable[Table]]] = {
     "races": races.races,
+    "defaults": defaults.defaults,
+    "rate": passes.rate,
+    "mu": passes.multiplicative,
+    "overheads": passes.overheads,
+    "threads": resources.threads,
+    "memory": resources.memory,
+    "start": resources.start,
+    "growth": resources.growth,
+    "sweep": sweep.sweep,
+    "endurance": endurance.endurance,
 }
 
 

@@ -19,6 +19,7 @@ _SETS: dict[str, tuple[tuple[int, ...], int | None]] = {
     "orl": ((400, 10304), None),
     "orl3": ((400, 112, 92), None),
     "pines": ((145, 145, 200), None),
+    "order4": ((400, 14, 8, 92), None),
     "newsgroups": ((18774, 55911), 2_429_942),
     "log-newsgroups": ((18774, 55911), 2_429_942),
     "pbmc": ((3774, 16791), 2_702_861),
@@ -106,12 +107,13 @@ def counts(shape: tuple[int, ...], draws: int, topics: int = 20) -> Any:
 
 def _read(name: str, folder: Path) -> Any:
     if name == "spectrogram":
-        # In the recording's own 16-bit units, where the peers' absolute floors near 1e-7 cost them nothing.
-        sound = scipy.io.wavfile.read(folder / "vibe_ace.wav")[1].astype(np.float64)
+        # The peers have absolute floors near 1e-7. In these units they cost nothing; with samples
+        # from -1 to 1 they would multiply the peers' loss.
+        sound = scipy.io.wavfile.read(folder / "vibe_ace.wav")[1] / 32
         padded = np.pad(sound, (_WINDOW // 2, _WINDOW // 2 + -len(sound) % _HOP))
         frames = np.lib.stride_tricks.sliding_window_view(padded, _WINDOW)[::_HOP]
         return np.abs(np.fft.rfft(frames * np.hanning(_WINDOW + 1)[:-1])).T ** 2
-    if name in ("orl", "orl3"):
+    if name in ("orl", "orl3", "order4"):
         return np.load(folder / "orl.npz")["images"].reshape(_SETS[name][0])
     if name == "pines":
         return np.load(folder / "indian_pines.npz")["cube"]

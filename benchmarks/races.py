@@ -166,7 +166,7 @@ class Race:
                 time.perf_counter(),
                 max(peer.sweeps // 10, 2) if self.options.quick else peer.sweeps,
             )
-            _warm_up(peer, self.case, threads)
+            warm_up(peer, self.case, threads)
             found[peer.name] = run_peer(peer, task, start, sweeps, threads)
             took = duration(time.perf_counter() - began)
             print(f"  {self.case.name}, start {seed}: {peer.name} took {took}", flush=True)
@@ -180,7 +180,7 @@ class Race:
             return peers
         if seed == 0:
             for peer in peers:
-                _warm_up(peer, self.case, self.options.threads)
+                warm_up(peer, self.case, self.options.threads)
             return _without_slow_twins(self.task, peers, self.options.threads)
         first = self._stored(0)
         limit = 1.01 * min(trajectory.lowest for trajectory in first.values())
@@ -200,7 +200,7 @@ class Race:
 
 
 @functools.cache
-def _warm_up(peer: Peer, case: Case, threads: int) -> None:
+def warm_up(peer: Peer, case: Case, threads: int) -> None:
     """Keep imports and TorchScript's compilation off the peer's clock."""
     small = case.task(quick=True)
     peer.run(small, small.start(0), 1 if peer.sweeps <= 30 else 3, threads)
@@ -218,6 +218,7 @@ def _plot(path: Path, title: str, runs: dict[str, Trajectory], target: float) ->
     axes.axhline(MARGIN, color="gray", linestyle=":", label="within 0.1% of L")
     axes.set_yscale("symlog", linthresh=MARGIN, linscale=0.3)
     axes.set(xscale="log", xlabel="seconds", ylabel="loss / L - 1, for L the peers' lowest", title=title)
+    axes.set_ylim(bottom=min(runs["nnfactor"].lowest * (1 + MARGIN) / target - 1, 0) - MARGIN)
     figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=120)
 

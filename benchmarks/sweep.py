@@ -1,0 +1,27 @@
+"""Every public feature on tiny, usual and ten-times-usual inputs, beside its nearest peer."""
+
+import itertools
+from collections.abc import Iterator
+
+from benchmarks.report import Options, Table, duration
+from benchmarks.sweep_features import features
+from benchmarks.sweep_fits import SWEEPS, fits
+
+_NOTE = (
+    "Generated data. A gap above 1 means that nnfactor is slower. In `to-loss` rows the peer takes "
+    f"{SWEEPS} sweeps, and nnfactor is timed as one whole call from the same start to within 0.1% of that "
+    "loss. In `sweeps` rows both take that many, and the peer bears no penalty. scikit-learn cannot hide "
+    "cells, so beside `select_rank` it only fits each rank as often, with no scoring. In the other rows "
+    "each library stops by its own default rule, so their losses differ."
+)
+
+
+def sweep(options: Options) -> Iterator[Table]:
+    table = Table("Every feature", ["Case", "Input", "nnfactor", "Peer", "Its time", "Gap"], [_NOTE])
+    for name, shape, peer, measure in itertools.chain(fits(options), features(options)):
+        if options.wants(name):
+            ours, theirs = measure()
+            size = " x ".join(map(str, shape))
+            table.add(name, size, duration(ours), peer, duration(theirs), f"{ours / theirs:.2f}")
+    table.rows.sort(key=lambda row: -float(row[-1]))
+    yield table
