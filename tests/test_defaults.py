@@ -1,4 +1,4 @@
-"""Right by default: units, types, layouts, shapes, zeros, negative cells and starts that trip other libraries."""
+"""Right by default: units, types, layouts, shapes, zeros, negatives and starts that trip other libraries."""
 
 import pickle
 import warnings
@@ -11,7 +11,7 @@ from scipy import signal
 import nnfactor
 import reference
 from nnfactor import ConvergenceWarning, factorize
-from nnfactor_plugins import L1
+from nnfactor_plugins import L1, Alpha, Beta, ReverseBeta
 from reference import DIVERGENCES, PENALTIES, low_rank, model_of, random_factors, relative_error
 
 R = low_rank((20, 10), 3)
@@ -66,6 +66,18 @@ def test_units_never_matter_to_a_penalty(name, penalty, dtype):
 @pytest.mark.parametrize("init", ["random", "svd"])
 def test_units_never_matter_to_a_start(init):
     assert_unit_free(np.float32, init=init)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", [Beta, Alpha, ReverseBeta])
+@pytest.mark.parametrize("special", [0, 1])
+def test_a_parameter_next_to_a_special_value(special, kind, dtype):
+    """A grid such as np.arange(-1, 2, 0.1) misses 0 and 1 by a rounding."""
+    data = NOISY.astype(dtype)
+    wanted = factorize(data, 3, divergence=kind(special))
+    for offset in (-4e-16, 1e-7, -1e-4):
+        fit = factorize(data, 3, divergence=kind(special + offset))
+        assert fit.loss == pytest.approx(wanted.loss, rel=0.02), offset
 
 
 @pytest.mark.parametrize("name", COMMON)

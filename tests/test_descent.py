@@ -1,4 +1,4 @@
-"""The objective never rises. It is computed afresh from each sweep's factors, as `history` cannot show a rise."""
+"""The objective never rises. It is computed afresh at each sweep, as `history` cannot show a rise."""
 
 import itertools
 import math

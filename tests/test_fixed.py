@@ -63,6 +63,21 @@ def test_a_fixed_column_of_zeros_changes_nothing(name):
     )
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["frobenius", "kl", "is"])
+def test_a_slice_that_the_dictionary_cannot_reach(name):
+    """No coefficient changes that slice's loss, which may be infinite. It must not spoil the other cells."""
+    data, basis = low_rank((20, 10), 3, noise=0.2), random_factors((20, 10), 3)[1]
+    wanted = factorize(data[:, 1:], 3, divergence=name, fixed={1: basis[1:]})
+    basis[0] = 0
+    try:
+        fit = factorize(data, 3, divergence=name, fixed={1: basis})
+    except ValueError as error:
+        assert name != "frobenius" and "fixed" in str(error) and "zero" in str(error)
+    else:
+        assert reference.loss(fit.divergence, data[:, 1:], model_of(fit)[:, 1:]) < 1.001 * wanted.loss
+
+
 def test_split_shares_each_cell_by_the_groups_models():
     fit = factorize(DATA, 3, divergence="kl", max_iter=20, tol=0)
     mixture = DATA * np.exp(1j * np.arange(5))

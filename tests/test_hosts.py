@@ -22,10 +22,11 @@ from reference import low_rank, random_factors
 
 # Large enough for the kernels to start threads.
 PRELUDE = """
-import numpy as np, nnfactor
+import numpy as np
+from nnfactor import factorize
 data = np.random.default_rng(0).random((400, 500))
 def fit(seed=0):
-    return nnfactor.factorize(data, 8, divergence="kl", solver="mu", max_iter=5, tol=0, random_state=seed).loss
+    return factorize(data, 8, divergence="kl", solver="mu", max_iter=5, tol=0, random_state=seed).loss
 """
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
@@ -130,7 +131,7 @@ def test_an_edited_plugin_is_compiled_again(tmp_path):
     """
     script = """
         from scaled import Scaled
-        print(nnfactor.factorize(data, 2, divergence=Scaled(), solver="mu", max_iter=2, tol=0).loss)
+        print(factorize(data, 2, divergence=Scaled(), solver="mu", max_iter=2, tol=0).loss)
     """
     losses = []
     for size in (1.0, 4.0):
@@ -148,7 +149,7 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works():
             if sweep.n_iter == 3:
                 print("running", flush=True)
         try:
-            nnfactor.factorize(data, 8, divergence="kl", solver="mu", max_iter=10**9, tol=0, callback=announce)
+            factorize(data, 8, divergence="kl", solver="mu", max_iter=10**9, tol=0, callback=announce)
         except KeyboardInterrupt:
             print(fit())
     """

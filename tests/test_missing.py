@@ -105,6 +105,12 @@ def test_a_wholly_missing_row_is_reported(name, penalty):
     assert fit.loss == pytest.approx(reference.loss(fit.divergence, data, model_of(fit)))
 
 
+def test_the_loss_is_true_while_an_empty_row_is_still_shrinking():
+    data = [[1, 2, 3], [0, 0, np.nan], [2, 4, 7]]
+    fit = factorize(data, 1, max_iter=1, tol=0)
+    assert fit.loss == pytest.approx(reference.loss(fit.divergence, data, model_of(fit)))
+
+
 def test_impute_fills_only_the_holes():
     data = np.where(SEEN, DATA, np.nan)
     fit = factorize(data, 3)
@@ -116,18 +122,12 @@ def test_impute_fills_only_the_holes():
     assert_allclose(fit.impute(data[3:5]), wanted[3:5], rtol=0.02)
 
 
-def test_impute_tells_new_samples_from_the_training_data():
-    """Shares all sum to one, so their totals say nothing of which samples they are."""
-    shares = low_rank((20, 8), 2)
-    shares[:, 1:] /= shares[:, 1:].sum(axis=1, keepdims=True)
-    shares[:, 0] = shares[:, 1] + 2 * shares[:, 2]
-    fit = factorize(shares, 2)
-    holed = shares[::-1].copy()
-    holed[:, 0] = np.nan
-    assert_allclose(fit.impute(holed), shares[::-1], rtol=0.01)
-    ranks = np.array([[1.0, 2, 3, np.nan], [1, 2, np.nan, 3], [3, np.nan, 2, 1], [np.nan, 3, 2, 1]] * 2)
-    fit = factorize(ranks, 1, tol=1e-10)
-    assert_allclose(fit.impute(ranks[::-1]), fit.impute(ranks)[::-1], rtol=1e-3)
+def test_impute_tells_samples_with_equal_totals_apart():
+    """Shares and rankings all have the same total, which so says nothing of which sample is which."""
+    nan = np.nan
+    data = np.array([[1, 2, 3, nan], [3, nan, 2, 1], [1, 1, nan, 4], [nan, 3, 2, 1], [4, 1, 1, nan]])
+    fit = factorize(data, 1, tol=1e-10)
+    assert_allclose(fit.impute(data[::-1]), fit.impute(data)[::-1], rtol=1e-3)
 
 
 def test_kinetic(data_dir):

@@ -107,6 +107,18 @@ def test_cells_that_are_not_stored_can_be_missing(name):
     assert_allclose(fit.impute(stored, mask="stored"), [[1, 2], [2, 4], [3, 6]], rtol=1e-3)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["frobenius", "kl"])
+def test_holes_do_not_hide_a_runaway_model(name, dtype):
+    """The zeros' loss is that of all cells less the holes', which cancel if the model is large in a hole."""
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        data = rng.poisson(2 * low_rank((30, 20), 3, seed=seed)).astype(dtype)
+        data[rng.random(data.shape) < 0.8] = np.nan
+        fit = factorize(scipy.sparse.csr_array(data), 5, divergence=name, max_iter=500, tol=0)
+        assert fit.loss == pytest.approx(reference.loss(fit.divergence, data, model_of(fit)), 1e-2, 1e-3)
+
+
 def test_a_stored_zero_is_observed():
     stored = scipy.sparse.coo_array(([1.0, 2, 0, 3], ([0, 0, 1, 2], [0, 1, 1, 0])))
     assert_as_dense(stored, [[1, 2], [np.nan, 0], [3, np.nan]], {"mask": None}, mask="stored")

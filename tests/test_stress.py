@@ -13,6 +13,7 @@ from reference import DIVERGENCES, PENALTIES
 
 # Each divergence compiles anew for each dtype and layout, so the rarer ones get only plain arrays.
 COMMON = ["frobenius", "kl", "is"]
+NOT_CONVEX = [DIVERGENCES[name] for name in ("is", "beta=0.5", "beta=3", "beta=-1")]
 LAYOUTS = {
     "c": lambda x: x,
     "fortran": np.asfortranarray,
@@ -48,15 +49,20 @@ def requests(draw):
     weighted = name in COMMON and layout == "c" and draw(st.booleans())
     strengths = st.sampled_from([None, None, 0, 1e-3, 30])
     penalties = draw(st.lists(st.tuples(st.sampled_from(PENALTIES), strengths), max_size=2))
+    rank = draw(st.integers(1, 9))
+    start = [factor * (factor > 0.3) for factor in reference.random_factors(shape, rank)]
+    start[sample_mode] *= unit
+    fixed = {sample_mode - 1: reference.random_factors(shape, draw(st.integers(1, rank)))[sample_mode - 1]}
     return data.astype(np.float64), {
         "data": LAYOUTS[layout](data),
-        "rank": draw(st.integers(1, 9)),
+        "rank": rank,
         "divergence": DIVERGENCES[name],
         "penalty": [nnfactor.penalty(penalty, strength=strength) for penalty, strength in penalties],
         "labels": rng.integers(3, size=shape[sample_mode]),
         "sample_mode": sample_mode,
         "cell_weights": 10 ** rng.uniform(-3, 3, shape) * (rng.random(shape) < 0.9) if weighted else None,
-        "init": draw(st.sampled_from(["auto", "random", "svd"])),
+        "init": draw(st.sampled_from(["auto", "random", "svd", start])),
+        "fixed": draw(st.sampled_from([None, None, fixed])),
         "solver": draw(st.sampled_from(["auto", "mu"])),
         "scale": scale,
         "max_iter": draw(st.sampled_from([8, 1, 40])),
@@ -76,11 +82,16 @@ def attempt(arguments, **more):
     return None
 
 
+def typical_loss(problem, factors):
+    """The loss if every observed cell were half as much again as its model."""
+    fitted = reference.model(factors)
+    return reference.loss(problem.divergence, 1.5 * fitted + 0 * problem.data, fitted, problem.weights)
+
+
 def rounding(problem, factors, arguments):
     """The relative error that the working precision excuses, and the absolute one near an exact fit."""
-    eps, fitted = float(np.finfo(arguments["data"].dtype).eps), reference.model(factors)
-    size = reference.loss(problem.divergence, 1.5 * fitted + 0 * problem.data, fitted, problem.weights)
-    return 1e3 * max(eps, 1e-11), 1e3 * max(eps, 1e-13) * size
+    eps = float(np.finfo(arguments["data"].dtype).eps)
+    return 1e3 * max(eps, 1e-11), 1e3 * max(eps, 1e-13) * typical_loss(problem, factors)
 
 
 @thorough
@@ -121,11 +132,9 @@ def test_transform_fits_the_training_data_as_well_as_the_fit_did(request_):
         return
     found = fit.transform(arguments["data"], cell_weights=arguments["cell_weights"])
     assert np.isfinite(found).all() and found.min() >= 0
-    if fit.weights.any():
-        problem, factors = (
-            reference.problem_of(fit, data, None, arguments["cell_weights"]),
-            reference.factors_of(fit),
-        )
-        absolute = rounding(problem, factors, arguments)[1]
+    if fit.weights.any() and fit.divergence not in NOT_CONVEX:
+        problem = reference.problem_of(fit, data, None, arguments["cell_weights"])
+        factors = reference.factors_of(fit)
+        slack = 1e-4 * typical_loss(problem, factors)
         factors[fit.sample_mode] = found.astype(np.float64)
-        assert problem.loss(factors) <= 1.05 * fit.loss + max(absolute, 1e-4 * fit.history[0])
+        assert problem.loss(factors) <= 1.01 * fit.loss + slack

@@ -68,9 +68,10 @@ def test_coefficients_are_as_good_as_a_general_optimisers(name):
         assert loss(coefficients, x, w) <= best.fun * (1 + 1e-5)
 
 
-@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-9), (np.float32, 1e-5)])
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-9), (np.float32, 1e-3)])
 @pytest.mark.parametrize("name", COMMON)
 def test_a_sample_does_not_depend_on_its_batch(name, dtype, rtol):
+    """Rounding may differ, and a float32 loss locates its minimum only to the square root of that."""
     fit, batch = fitted(TRAINING.astype(dtype), divergence=name), np.concatenate([NEW, NEW]).astype(dtype)
     batch[1] *= 1e6
     batch[2] *= 1e-6

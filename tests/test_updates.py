@@ -101,7 +101,7 @@ def test_bregman_with_the_entropy_generator_is_kl():
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("name", ["frobenius", "kl", "is", "reverse-is", "reverse-kl", "beta=3"])
 def test_each_penalty_follows_its_update_rule(name, penalty, scale):
-    """Under "raw" this is the quadratic root or the power rule, with a carrier. Under "auto", the chain rule."""
+    """Raw: the quadratic root or the power rule, with a carrier. Auto: the chain rule."""
     for shape in SHAPES[:2]:
         data, start = 3 * low_rank(shape, 3, noise=0.3), random_factors(shape, 3)
         mode = 0 if penalty == "fisher" else 1
