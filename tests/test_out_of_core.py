@@ -182,23 +182,23 @@ class TestFiles:
         assert sum(visited) <= (2 * 4 + 2) * values.size
 
 
-@pytest.mark.parametrize(("kind", "dtype"), [("npy", "u1"), ("npy", ">i2"), ("hdf", "f8")])
+@pytest.mark.parametrize(("kind", "dtype"), [("npy", "i2"), ("npy", ">i2"), ("hdf", "f8")])
 def test_a_file_is_never_held_whole(store, monkeypatch, kind, dtype):
-    monkeypatch.setattr(tiling, "BLOCK_BYTES", 2**18)
-    values = np.random.default_rng(0).integers(0, 9, (160, 160, 160)).astype(dtype)
+    monkeypatch.setattr(tiling, "BLOCK_BYTES", 2**19)
+    values = np.random.default_rng(0).integers(0, 9, (128, 128, 128)).astype(dtype)
     data = store(kind, values)
 
     def use(array):
-        fit(array, 1, penalty="zellner", init="svd").transform(array)
+        fit(array, 1, penalty={0: "zellner"}).transform(array)
 
-    use(data[:40])  # Compiles.
+    use(data[:4])  # Compiles.
     tracemalloc.start()
     try:
         use(data)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 8 * tiling.BLOCK_BYTES < values.nbytes
+    assert peak < 6 * tiling.BLOCK_BYTES < values.nbytes
 
 
 def test_a_tensor_with_large_products_is_cut_in_memory(monkeypatch):

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import os
 import sys
 import uuid
@@ -35,7 +36,7 @@ class Scheduled(Tiled):
         self._scheduler = _Scheduler(arrays[0])
         places, keys, graph = _on_chunks(arrays, functools.partial(_Opened, open_block), "open")
         super().__init__(arrays[0].shape, places)
-        self._blocks, self._graph = keys, Graph()
+        self._blocks, self._graph = list(map(_reference, keys)), Graph()
         if self._scheduler.client:
             # A future is computed again from its graph when its worker is lost. Scattered data could not be.
             self._blocks = self._scheduler.start(graph, keys)
@@ -57,16 +58,16 @@ class Scheduled(Tiled):
         graph, roots, token = dict(self._graph), [], uuid.uuid4().hex
 
         def task(name: str, *call: Any) -> Hashable:
-            graph[key := (f"nnfactor-{name}-{token}", len(graph))] = call
+            key = f"nnfactor-{name}-{token}", len(graph)
+            graph[key] = _task(key, *call)
             return key
 
         for group in groups:
-            level = [
-                task("pass", functools.partial(_answer, work), self._blocks[number], *shared)
-                for number, work, shared in group
-            ]
+            level = [task("pass", _answer, work, self._blocks[n], *shared) for n, work, shared in group]
             while len(level) > 1:
-                level = [task("sum", _add_all, *level[some]) for some in cuts(len(level), FAN_IN)]
+                level = [
+                    task("sum", _add_all, *map(_reference, level[some])) for some in cuts(len(level), FAN_IN)
+                ]
             roots += level
         return graph, roots
 
@@ -135,8 +136,8 @@ def _on_chunks(
     layer, name = Graph(), f"nnfactor-{name}-{uuid.uuid4().hex}"
     for index in itertools.product(*(np.flatnonzero(lengths).tolist() for lengths in grid)):
         place = tuple(slice(edge[i], edge[i + 1]) for edge, i in zip(edges, index, strict=True))
-        chunks = (_chunk(array, index, place) for array in arrays)
-        layer[name, len(places)] = (functools.partial(_checked, work, place), *chunks)
+        key, chunks = (name, len(places)), (_chunk(array, index, place) for array in arrays)
+        layer[key] = _task(key, _checked, work, place, *chunks)
         places.append(place)
     graphs = require("dask.highlevelgraph", "dask").HighLevelGraph
     return places, list(layer), graphs.from_collections(name, layer, list(filter(checks.is_dask, arrays)))
@@ -153,10 +154,19 @@ def _rechunked(array: Any, grid: Sequence[tuple[int, ...]]) -> Any:
 def _chunk(array: Any, index: tuple[int, ...], place: Place) -> Any:
     """What stands in a task for the part of `array` at `place`."""
     if checks.is_dask(array):
-        return (array.name, *(i if count > 1 else 0 for i, count in zip(index, array.numblocks, strict=True)))
+        own = (i if count > 1 else 0 for i, count in zip(index, array.numblocks, strict=True))
+        return _reference((array.name, *own))
     if checks.is_lazy(array):
-        return (functools.partial(array.__getitem__, tiling.within(array, place)),)
+        return _task(None, operator.getitem, array, tiling.within(array, place))
     return None if array is None else array[tiling.within(array, place)]
+
+
+def _task(key: Hashable, function: Callable[..., Any], *arguments: Any) -> Any:
+    return require("dask.task_spec", "dask").Task(key, function, *arguments)
+
+
+def _reference(key: Hashable) -> Any:
+    return require("dask.task_spec", "dask").TaskRef(key)
 
 
 def _checked(work: Callable[..., Any], place: Place, *chunks: Any) -> Any:

@@ -31,6 +31,7 @@ class Tiled(ABC):
 
     def __init__(self, shape: tuple[int, ...], places: list[Place]) -> None:
         self.shape, self._places = shape, places
+        self._survey: Survey | None = None
 
     @abstractmethod
     def _totals(self, groups: Iterable[Iterable[Request]]) -> Iterable[Any]:
@@ -45,10 +46,18 @@ class Tiled(ABC):
         """How much of those may be held at a time."""
         return tiling.BLOCK_BYTES
 
-    @functools.cached_property
+    @property
     def survey(self) -> Survey:
-        surveys = self._totals([Request(number, attrgetter("survey"))] for number in range(len(self._places)))
-        return merge_surveys(self.shape, zip(self._places, surveys, strict=True))
+        # Python 3.11's cached_property has one lock for all instances, for which a block's task would wait.
+        if self._survey is None:
+            numbers = range(len(self._places))
+            surveys = self._totals([Request(number, attrgetter("survey"))] for number in numbers)
+            self._survey = merge_surveys(self.shape, zip(self._places, surveys, strict=True))
+        return self._survey
+
+    @survey.setter
+    def survey(self, survey: Survey) -> None:
+        self._survey = survey
 
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
         slices = self._slices(factors)
@@ -104,11 +113,8 @@ class Tiled(ABC):
         return zip((self._places[slab[0]][mode] for slab in slabs), totals, strict=True)
 
     def _ask(self, number: int, work: Callable[..., Any], *shared: Any) -> Request:
-        return Request(number, partial(_informed, self._facts, work), shared)
-
-    @functools.cached_property
-    def _facts(self) -> Survey:
-        return dataclasses.replace(self.survey, slices=[])
+        facts = dataclasses.replace(self.survey, slices=[])
+        return Request(number, partial(_informed, facts, work), shared)
 
     @staticmethod
     def _slices(factors: Factors) -> Callable[[Place], list[np.ndarray]]:
