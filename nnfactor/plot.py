@@ -22,7 +22,7 @@ __all__ = ["convergence", "factor", "factors", "gallery", "rank_scan"]
 
 # Users' text must not be read as mathematics or TeX.
 _LITERAL = {"parse_math": False, "usetex": False}
-_MOST_LINES, _MOST_TICKS, _LONGEST_LABEL = 10, 40, 24
+_MOST_LINES, _MOST_TICKS, _MOST_PIXELS, _LONGEST_LABEL = 10, 40, 500, 24
 
 
 def factor(fit: Factorization, mode: int | str, *, kind: str = "auto", ax: Any = None) -> Any:
@@ -171,7 +171,11 @@ def _lines(ax: Any, values: np.ndarray, labels: np.ndarray, positions: np.ndarra
 
 
 def _heatmap(ax: Any, values: np.ndarray, labels: np.ndarray) -> None:
-    ax.imshow(values.T, aspect="auto", cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    # With more entries than pixels, each pixel shows its largest, or lone peaks would vanish.
+    starts = np.linspace(0, len(values), min(len(values), _MOST_PIXELS), endpoint=False).astype(int)
+    extent = -0.5, len(values) - 0.5, values.shape[1] - 0.5, -0.5
+    pooled = np.maximum.reduceat(values, starts).T
+    ax.imshow(pooled, extent=extent, aspect="auto", cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     ax.set_ylabel("component")
     ax.locator_params("y", integer=True, min_n_ticks=1)
     _name_ticks(ax, labels)

@@ -31,7 +31,7 @@ def demo(args: Namespace) -> None:
     output.say("The first run compiles the kernels, which takes a few seconds.\n")
     fit = fit_swimmer(images, len(parts))
     similarity = likeness(parts.reshape(len(parts), -1), fit.factors[1].T)
-    output.say(f"{fit!r}\n\n{_as_text(fit.factors[1].T.reshape(parts.shape), images.any(axis=0))}\n")
+    output.say(f"{fit!r}\n\n{_as_text(fit.factors[1].T.reshape(parts.shape), images.max(axis=0))}\n")
     output.say(
         f"Recovered {(similarity > _RECOVERED).sum()} of the {len(parts)} true parts "
         f"(cosine similarity above {_RECOVERED}; the least is {similarity.min():.4f})."
