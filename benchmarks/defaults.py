@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterator
 
+from benchmarks.cases import CASES
 from benchmarks.loss import neutral_loss
 from benchmarks.peers import PYTTB_SECONDS, peers_for, weighted
-from benchmarks.races import CASES, fit, warm_up
 from benchmarks.report import Options, Table, duration, verdict
+from benchmarks.runners import fit, warm_up
 
 _CONVERGED = {True: "yes", False: "no", None: "not reported"}
 

@@ -11,8 +11,8 @@ from benchmarks import inputs
 from benchmarks.inputs import Task
 from benchmarks.loss import neutral_loss
 from benchmarks.peers import weighted
-from benchmarks.races import fit
 from benchmarks.report import Options, Table, duration
+from benchmarks.runners import fit
 
 _NOTE = (
     "Generated counts, mostly zero, so that many entries of the factors head for zero, where denormal "

@@ -66,6 +66,7 @@ def load(name: str, quick: bool) -> Any:
     """A data set in float64. With `quick`, a few percent of it."""
     (shape, nonzeros), folder = _SETS[name], real_folder()
     step = (10 if nonzeros else 6) if len(shape) == 2 else 3
+    data: Any
     if folder is None:
         if quick:
             shape, nonzeros = (

@@ -10,10 +10,11 @@ import numpy as np
 
 import nnfactor
 from benchmarks import inputs
+from benchmarks.cases import CASES
 from benchmarks.inputs import Task
 from benchmarks.peers import peers_for
-from benchmarks.races import CASES, fit, warm_up
 from benchmarks.report import Options, Table, duration, median_seconds, verdict
+from benchmarks.runners import fit, warm_up
 from benchmarks.third_party import OwnIS, OwnKL
 from nnfactor.data.factor import Factor
 from nnfactor.data.intake import Input
@@ -30,11 +31,11 @@ _PENALTIES = ("fisher", "frobenius", "l1", "smooth", "toeplitz", "zellner")
 def sweep_seconds(task: Task, threads: int, sweeps: int = 12, **settings: Any) -> float:
     """The mean time of a sweep, without the first two and the last, which differ from the rest."""
     stamps: list[float] = []
-    settings = {"divergence": nnfactor.divergence("beta", beta=task.beta), "solver": "mu"} | settings
+    settings = {"divergence": nnfactor.divergence("beta", beta=task.beta), "solver": "mu", **settings}
     nnfactor.factorize(
         task.data,
         task.rank,
-        init=task.start(0) if task.sparse else "random",
+        init="random",
         max_iter=sweeps + 3,
         tol=0,
         n_threads=threads,

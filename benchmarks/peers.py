@@ -110,7 +110,9 @@ def _torch_data(task: Task, threads: int) -> Iterator[Any]:
     try:
         if task.sparse:
             cells = task.data.T.tocoo()
-            yield torch.sparse_coo_tensor(np.array(cells.coords), cells.data, cells.shape).coalesce()
+            yield torch.sparse_coo_tensor(
+                torch.tensor(np.array(cells.coords)), cells.data, cells.shape
+            ).coalesce()
         else:
             yield torch.from_numpy(task.data.T.copy())
     finally:
@@ -277,7 +279,9 @@ PEERS = [
     ),
     Peer("pyttb", "pyttb", 10, _double_counts, _pyttb, _pyttb_default),
     *(
-        Peer(f"pyplanc {name}", "pyplanc", 30, _double_squares, *_variant(name, _planc), default, False)
+        Peer(
+            f"pyplanc {name}", "pyplanc", 30, _double_squares, functools.partial(_planc, name), default, False
+        )
         for name, default in (("hals", None), ("admm", None), ("anlsbpp", _planc_default))
     ),
 ]

@@ -1,55 +1,23 @@
 """Time to the peers' loss, from the same data, dtype, start and number of threads."""
 
-import functools
 import json
-import math
 import statistics
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-import nnfactor
 from benchmarks import inputs
+from benchmarks.cases import CASES, Case
 from benchmarks.inputs import Task
-from benchmarks.loss import neutral_loss
-from benchmarks.peers import Factors, Peer, peers_for, weighted
+from benchmarks.peers import Peer, peers_for
 from benchmarks.report import Options, Table, duration, in_new_process, median_seconds, verdict
+from benchmarks.runners import fit, run_ours, run_peer, warm_up
 from benchmarks.trajectory import MARGIN, Outcome, Point, Trajectory, judge, median_ratio, target_of
 
-
-class Case(NamedTuple):
-    name: str
-    data: str
-    rank: int
-    beta: float
-    dtype: str
-    target: int
-
-    def task(self, quick: bool) -> Task:
-        return inputs.task(self.data, self.rank, self.beta, self.dtype, quick)
-
-
-CASES = [
-    Case("is-spectrogram-32", "spectrogram", 16, 0, "float32", 20),
-    Case("is-spectrogram-64", "spectrogram", 16, 0, "float64", 20),
-    Case("kl-orl-32", "orl", 25, 1, "float32", 12),
-    Case("kl-orl-64", "orl", 25, 1, "float64", 12),
-    Case("beta0.5-spectrogram-32", "spectrogram", 16, 0.5, "float32", 12),
-    Case("beta0.5-spectrogram-64", "spectrogram", 16, 0.5, "float64", 12),
-    Case("frobenius-orl", "orl", 25, 2, "float64", 8),
-    Case("frobenius-sparse-newsgroups", "log-newsgroups", 20, 2, "float64", 10),
-    Case("kl-sparse-newsgroups", "newsgroups", 20, 1, "float64", 30),
-    Case("kl-sparse-pbmc", "pbmc", 10, 1, "float64", 30),
-    Case("frobenius-cp-orl", "orl3", 25, 2, "float64", 20),
-    Case("frobenius-cp-pines", "pines", 16, 2, "float64", 20),
-    Case("kl-cp-orl", "orl3", 25, 1, "float64", 100),
-    Case("kl-cp-pines", "pines", 16, 1, "float64", 100),
-    Case("kl-cp-sparse-flights3", "flights3", 10, 1, "float64", 50),
-]
 _METHOD = (
     "Every peer takes its default number of sweeps with early stopping off (scikit-learn and torchnmf 200, "
     "TensorLy 100, pyplanc 30, pyttb 10 outer of 10 inner), and L is the lowest loss that any reached. Each "
@@ -62,48 +30,6 @@ _SHORTLIST = (
     "**Shortlist**: a peer sat out if another with as many sweeps gave the same losses in a heat of three "
     "sweeps and was at least 1.3 times as fast, or if it ended over 1% above L on the first start."
 )
-
-
-def fit(task: Task, threads: int, **settings: Any) -> nnfactor.Factorization:
-    divergence = nnfactor.divergence("beta", beta=task.beta)
-    return nnfactor.factorize(task.data, task.rank, divergence=divergence, n_threads=threads, **settings)
-
-
-def run_peer(peer: Peer, task: Task, start: Factors, sweeps: int, threads: int) -> Trajectory:
-    recorded = peer.run(task, start, sweeps, threads).sweeps
-    sweeps = len(recorded) if peer.every_sweep else sweeps
-
-    def probe(sweep: int) -> Point:
-        if peer.every_sweep:
-            seconds, factors = recorded[sweep - 1]
-        else:
-            seconds, factors = (
-                recorded if sweep == sweeps else peer.run(task, start, sweep, threads).sweeps
-            )[0]
-        return Point(seconds, neutral_loss(task.data, factors, task.beta))
-
-    trajectory = Trajectory(sweeps, probe)
-    if peer.every_sweep:
-        trajectory.sketch()
-        # The race's target is no higher than this one, and the copies of earlier sweeps can take gigabytes.
-        first = trajectory.first_within((1 + MARGIN) * trajectory.lowest) or 1
-        recorded[: first - 1] = [(math.nan, [])] * (first - 1)
-    return trajectory
-
-
-def run_ours(task: Task, start: Factors, target: float, threads: int) -> Trajectory:
-    """A first call finds how many sweeps are needed. Every point is then a whole call that stops there."""
-
-    def arrived(sweep: nnfactor.Sweep) -> bool:
-        near = sweep.loss <= (1 + MARGIN / 10) * target
-        return near and neutral_loss(task.data, weighted(*sweep.result()), task.beta) <= target
-
-    def probe(sweeps: int) -> Point:
-        call = functools.partial(fit, task, threads, init=start, max_iter=sweeps, tol=0, progress=False)
-        loss = neutral_loss(task.data, weighted(*call()), task.beta)
-        return Point(median_seconds(call, budget=0, least=3 if loss <= target else 1), loss)
-
-    return Trajectory(max(fit(task, threads, init=start, callback=arrived, progress=False).n_iter, 1), probe)
 
 
 def compile_seconds(name: str, threads: int) -> float:
@@ -199,13 +125,6 @@ class Race:
         self._path.write_text(json.dumps(self._kept))
 
 
-@functools.cache
-def warm_up(peer: Peer, case: Case, threads: int) -> None:
-    """Keep imports and TorchScript's compilation off the peer's clock."""
-    small = case.task(quick=True)
-    peer.run(small, small.start(0), 1 if peer.sweeps <= 30 else 3, threads)
-
-
 def _plot(path: Path, title: str, runs: dict[str, Trajectory], target: float) -> None:
     from matplotlib.figure import Figure
 
@@ -213,7 +132,7 @@ def _plot(path: Path, title: str, runs: dict[str, Trajectory], target: float) ->
     axes = figure.subplots()
     for name, run in runs.items():
         seconds, losses = np.array([run.points[sweep] for sweep in sorted(run.points)]).T
-        style = {"color": "black", "linewidth": 2.5} if name == "nnfactor" else {}
+        style: dict[str, Any] = {"color": "black", "linewidth": 2.5} if name == "nnfactor" else {}
         axes.plot(seconds, losses * (1 + MARGIN) / target - 1, ".-", label=name, **style)
     axes.axhline(MARGIN, color="gray", linestyle=":", label="within 0.1% of L")
     axes.set_yscale("symlog", linthresh=MARGIN, linscale=0.3)

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from benchmarks import inputs
+from benchmarks.cases import CASES
 from benchmarks.inputs import Task
 from benchmarks.passes import sweep_seconds
-from benchmarks.races import CASES, fit
 from benchmarks.report import Options, Table, duration, median_seconds, run_python, verdict
+from benchmarks.runners import fit
 
 # A shape whose first mode is then made ten times as long, a beta, and the nonzeros if it is sparse.
 _GROWING: dict[str, tuple[tuple[int, ...], float, int | None]] = {

@@ -90,10 +90,12 @@ def _estimators(data: np.ndarray, rank: int, threads: int) -> Iterator[Pair]:
             yield beside(f"transform-{batch}-{name}", fit.transform, theirs.transform, samples)
             yield beside(f"estimator-transform-{batch}-{name}", fitted.transform, theirs.transform, samples)
 
-    ranks, settings = (2, 3, 4), {"n_init": 2, "n_splits": 1, "n_threads": threads, "progress": False}
+    ranks = (2, 3, 4)
     yield beside(
         "select-rank",
-        lambda samples: nnfactor.select_rank(samples, ranks, **settings),
+        lambda samples: nnfactor.select_rank(
+            samples, ranks, n_init=2, n_splits=1, n_threads=threads, progress=False
+        ),
         lambda samples: [
             NMF(k, init="random", random_state=0).fit(samples) for k in (*ranks, *ranks, ranks[-1])
         ],

@@ -12,8 +12,8 @@ from benchmarks import inputs
 from benchmarks.inputs import Task
 from benchmarks.loss import expand, khatri_rao, neutral_loss
 from benchmarks.peers import PEERS, Factors, Peer
-from benchmarks.races import run_ours
 from benchmarks.report import Options, median_seconds
+from benchmarks.runners import run_ours
 from benchmarks.third_party import OwnKL, OwnRidge
 from benchmarks.trajectory import MARGIN, Recorder
 from nnfactor_plugins import Alpha, Bregman, ReverseBeta
@@ -119,7 +119,11 @@ def _same_sweeps(
     task = Task(data, rank, beta)
 
     def measure() -> tuple[float, float]:
-        common = {"divergence": nnfactor.divergence("beta", beta=beta), "init": task.start(0), "tol": 0}
+        common: dict[str, Any] = {
+            "divergence": nnfactor.divergence("beta", beta=beta),
+            "init": task.start(0),
+            "tol": 0,
+        }
         common |= {"max_iter": SWEEPS, "n_threads": options.threads, "progress": False}
         ours = warm_seconds(functools.partial(nnfactor.factorize, data, rank, **common | settings))
         return ours, _peer_seconds(peer, task, options)[0]

@@ -11,7 +11,7 @@ import scipy.special
 from benchmarks.inputs import Task, noisy
 from benchmarks.loss import neutral_loss
 from benchmarks.peers import PEERS
-from benchmarks.races import run_ours, run_peer
+from benchmarks.runners import run_ours, run_peer
 from benchmarks.trajectory import Point, Recorder, Trajectory, judge, median_ratio
 
 
