@@ -135,7 +135,7 @@ class Checkpoint:
 
 
 def _pack(name: str, factors: Factors) -> dict[str, np.ndarray]:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for mode, factor in enumerate(factors):
         arrays |= {f"{name}/{mode}": factor.values, f"{name}/units{mode}": np.asarray(factor.units)}
     return arrays
@@ -161,7 +161,7 @@ def _digest(value: Any) -> str:
 def _plain(value: Any) -> Any:
     """What `value` holds, free of addresses and of the elisions in an array's repr."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return value.shape, hashlib.sha256(np.ascontiguousarray(value, np.float64)).hexdigest()
+        return value.shape, hashlib.sha256(np.ascontiguousarray(value, np.float64).data).hexdigest()
     if isinstance(value, int | float | np.integer | np.floating):
         return float(value) if float(value) == value else int(value)
     if isinstance(value, str | bytes | None):

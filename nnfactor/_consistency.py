@@ -6,7 +6,7 @@ import numpy as np
 
 from nnfactor._result import Factorization
 from nnfactor._stability import unit_columns
-from nnfactor.data.factor import Factor
+from nnfactor.data.factor import Factor, khatri_rao
 from nnfactor.data.prepared import Data
 from nnfactor.kernels.cells import Rule
 from nnfactor.plugin import registry
@@ -32,8 +32,8 @@ def core_consistency(fit: Factorization, data: Data) -> float:
     sizes[list(fit.dead_components)] = 0
     grams = [unit.T @ unit for unit in columns]
     # The data are the model plus the residual, and so are their products with the factors.
-    operands = [each for mode, gram in enumerate(grams) for each in (gram, [mode, order])]
-    core = np.einsum(sizes, [order], *operands, list(range(order))) + _residual_products(columns, sizes, data)
+    of_model = (grams[0] * sizes) @ khatri_rao(grams[1:])
+    core = (of_model + _residual_products(columns, sizes, data)).reshape((rank,) * order)
     shrink = np.divide(1, sizes ** (1 / order), out=np.zeros(rank), where=sizes > 0)
     for gram in grams:
         inverse = np.linalg.pinv(gram * np.outer(sizes > 0, sizes > 0), _SPANNED, hermitian=True)
@@ -63,4 +63,4 @@ def _residual_products(columns: list[np.ndarray], sizes: np.ndarray, data: Data)
         arrays += [np.hstack((unit, unit[:, k])) for unit, k in zip(columns[1:], chosen, strict=True)]
         sums = data.storage.sums(rule, [Factor(np.ascontiguousarray(a.T)) for a in arrays], 0, False)
         products.append((sums.numerator - sums.denominator)[rank:] @ columns[0])
-    return np.concatenate(products).T.reshape((rank,) * order)
+    return np.concatenate(products).T

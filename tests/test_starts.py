@@ -104,8 +104,8 @@ def test_order_and_scale_do_not_affect_stability(order, size):
 
 
 def test_true_parts_are_stable_and_noise_is_not():
-    blocks = np.kron(np.diag([3.0, 2, 1]), np.ones((10, 8)))
-    assert nnfactor.factorize(blocks, 3, divergence="kl", n_init=5).stability.min() > 0.99
+    unique = np.einsum("ir,jr,kr", X[:10, :3], X[10:20, :3], X[20:, :3])
+    assert nnfactor.factorize(unique, 3, n_init=5).stability.min() > 0.99
     assert nnfactor.factorize(X, 8, n_init=5, **SHORT).stability.min() < 0.9
 
 

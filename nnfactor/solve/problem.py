@@ -11,7 +11,7 @@ from nnfactor.data.prepared import Data
 from nnfactor.solve.finish import Model, tidy, to_model
 from nnfactor.solve.loop import Solver, State
 from nnfactor.solve.objective import Objective
-from nnfactor.solve.penalties import Placement, RawPenalties, ShapePenalties
+from nnfactor.solve.penalties import Penalties, Placement, RawPenalties, ShapePenalties
 from nnfactor.solve.starts import Supplied, start
 
 # A raw objective that has fallen this far below zero, against the loss of no fit at all, is unbounded.
@@ -42,7 +42,8 @@ class Problem:
 
     def solver(self) -> Solver:
         """A solver for this problem, whose penalties all have their strengths."""
-        data, penalties = self.data, None
+        data = self.data
+        penalties: Penalties | None = None
         classes = {} if self.classes is None else {self.sample_mode: self.classes}
         if self.placements and self.raw:
             penalties = RawPenalties(self.placements, data, classes, self.sample_mode, self.fixed_counts)
