@@ -76,8 +76,8 @@ G = low_rank((40, 30))
 @pytest.mark.parametrize(
     ("data", "options"),
     [
-        (G, {"divergence": "kl"}),
-        (G, {"divergence": "is"}),
+        (G, {"divergence": "kl", "max_iter": 1000}),
+        (G, {"divergence": "is", "max_iter": 1000}),
         (G * 1e-30, {}),
         (G * 1e30, {}),
         (low_rank((40, 30), noise=0), {"max_iter": 1000}),
@@ -87,7 +87,7 @@ G = low_rank((40, 30))
         (np.where(HOLES, 20, G), {"cell_weights": np.where(HOLES, 1e-9, 2)}),
         (scipy.sparse.csr_array(G * ~HOLES), {"mask": "stored"}),
         (scipy.sparse.csr_array(np.where(HOLES, 1e6, G)), {"mask": ~HOLES}),
-        (scipy.sparse.csr_array(G), {"divergence": "is"}),
+        (scipy.sparse.csr_array(G), {"divergence": "is", "max_iter": 1000}),
         (scipy.sparse.coo_array(low_rank((10, 9, 8))), {}),
         (counts((300, 200), 0.3), {"divergence": "kl"}),
         (counts((300, 200), 0.5), {}),
