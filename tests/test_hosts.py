@@ -26,14 +26,16 @@ import numpy as np
 from nnfactor import factorize
 data = np.random.default_rng(0).random((400, 500))
 def fit(seed=0):
-    return factorize(data, 8, divergence="kl", solver="mu", max_iter=5, tol=0, random_state=seed).loss
+    options = {"divergence": "kl", "init": "random", "solver": "mu", "max_iter": 5, "tol": 0}
+    return factorize(data, 8, random_state=seed, **options).loss
 """
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
 def loss_of(seed=0):
     data = np.random.default_rng(0).random((400, 500))
-    return factorize(data, 8, divergence="kl", solver="mu", max_iter=5, tol=0, random_state=seed).loss
+    options = {"divergence": "kl", "init": "random", "solver": "mu", "max_iter": 5, "tol": 0}
+    return factorize(data, 8, random_state=seed, **options).loss
 
 
 def launch(script, cwd=None, **environment):
@@ -131,7 +133,7 @@ def test_an_edited_plugin_is_compiled_again(tmp_path):
     """
     script = """
         from scaled import Scaled
-        print(factorize(data, 2, divergence=Scaled(), solver="mu", max_iter=2, tol=0).loss)
+        print(factorize(data, 2, divergence=Scaled(), init="random", solver="mu", max_iter=2, tol=0).loss)
     """
     losses = []
     for size in (1.0, 4.0):
