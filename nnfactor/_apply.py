@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnfactor import _arguments as arguments
-from nnfactor.data.factor import khatri_rao
+from nnfactor.data.factor import Factor, khatri_rao
 from nnfactor.data.intake import Input
 from nnfactor.data.names import aligned, companion_values, separate_names, with_values
-from nnfactor.data.prepared import Scale, check_finite, check_negatives, has_negatives
+from nnfactor.data.prepared import Data, Scale, check_finite, check_negatives, has_negatives
+from nnfactor.data.storage import Block
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.solve.coefficients import coefficients
 from nnfactor.solve.features import LINEAR_METHODS, linear_features
 
 if TYPE_CHECKING:
     from nnfactor._result import Factorization
+
+# Losses this close, against a poor model's, differ by rounding alone.
+_SAME_LOSS = 1e-5
 
 
 def transform(
@@ -43,12 +47,30 @@ def impute(fit: Factorization, data: Any, mask: Any) -> Any:
     arguments.check_memory(3 * math.prod(given.shape) * given.dtype.itemsize, "the imputed array")
     values, observed = given.dense()
     totals = np.where(observed & (values > 0), values, 0).sum(axis=_basis_modes(fit), dtype=np.float64)
-    if given.shape == fit.shape and np.allclose(totals, fit.sample_totals, rtol=1e-9, atol=0):
-        factors[fit.sample_mode] = factors[fit.sample_mode] * fit.weights
-    else:
-        with limit_threads(None):
+    with limit_threads(None):
+        if _is_training_data(fit, given, factors, totals):
+            factors[fit.sample_mode] = factors[fit.sample_mode] * fit.weights
+        else:
             factors[fit.sample_mode] = _coefficients(fit, given, factors)
     return with_values(data, np.where(observed, values, expand(factors)).astype(given.dtype, copy=False))
+
+
+def _is_training_data(
+    fit: Factorization, given: Input, factors: list[np.ndarray], totals: np.ndarray
+) -> bool:
+    """Samples are known by their totals. Where those tie, as shares and ranks do, the loss must agree too."""
+    if given.shape != fit.shape or not np.allclose(totals, fit.sample_totals, rtol=1e-9, atol=0):
+        return False
+    ordered = np.sort(totals[totals > 0])
+    if not np.isclose(ordered[1:], ordered[:-1], rtol=2e-9, atol=0).any():
+        return True
+    divergence = fit.divergence.simplified()
+    data = Data(given.storage(divergence, fit.rank), divergence, given.dtype, Scale(fit.unit, fit.zero_floor))
+    rows = [np.ascontiguousarray(factor.T, np.float64) for factor in factors]
+    rows[0] = rows[0] * fit.weights[:, None] / fit.unit
+    floor = 1e-30 ** (1 / len(rows))  # The kernels need a positive model.
+    loss = data.loss([Factor(np.maximum(each, floor * each.mean()).astype(data.dtype)) for each in rows])
+    return loss <= fit.loss / data.loss_unit + _SAME_LOSS * data.typical_loss
 
 
 def split(fit: Factorization, data: Any, groups: Sequence[Sequence[int]]) -> list[Any]:
@@ -110,16 +132,17 @@ def _new_data(fit: Factorization, data: Any, mask: Any, cell_weights: Any) -> tu
 
 
 def _coefficients(fit: Factorization, given: Input, factors: list[np.ndarray]) -> np.ndarray:
-    divergence, basis, found = fit.divergence.simplified(), [factors[m] for m in _basis_modes(fit)], []
-    checked = False
-    for samples in given.samples(divergence, fit.sample_mode):
-        if not checked and has_negatives(samples.survey, given.dtype):
-            check_negatives(given.storage(divergence, fit.rank).survey, divergence)
-            checked = True
+    divergence, basis = fit.divergence.simplified(), [factors[m] for m in _basis_modes(fit)]
+    dtype, scale = given.dtype, Scale(fit.unit, fit.zero_floor)
+
+    def solve(samples: Block) -> tuple[np.ndarray, bool]:  # Dask pickles this, so it must not hold `given`.
         with np.errstate(all="ignore"):  # A step that overflows is one that the guard rejects.
-            found.append(
-                coefficients(samples, basis, divergence, given.dtype, Scale(fit.unit, fit.zero_floor))
-            )
+            found = coefficients(samples, basis, divergence, dtype, scale)
+        return found, has_negatives(samples.survey, dtype)
+
+    found, signed = zip(*given.map_samples(solve, divergence, fit.sample_mode), strict=True)
+    if any(signed):
+        check_negatives(given.storage(divergence, fit.rank).survey, divergence)
     result = np.concatenate(found)
     if (unobserved := np.isnan(result[:, 0])).any():
         result[unobserved] = scaled_factors(fit, None)[fit.sample_mode].mean(axis=0)

@@ -97,6 +97,17 @@ def test_a_labelled_mask_must_be_in_the_order_of_the_data(fit):
         fit.transform(TABLE, mask=mask.iloc[:, ::-1])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("divergence", ["frobenius", "kl"])
+def test_impute_knows_the_training_data_among_samples_with_equal_totals(divergence, dtype):
+    ranks = np.random.default_rng(0).permuted(np.tile([0, 1, 2, 3, np.nan], (30, 1)), axis=1).astype(dtype)
+    ranks, holes = np.c_[ranks, np.zeros(30, dtype)], np.c_[np.isnan(ranks), np.zeros(30, bool)]
+    fit = nnfactor.factorize(ranks, 1, divergence=divergence, penalty={0: "frobenius"}, scale="raw")
+    np.testing.assert_allclose(fit.impute(ranks)[holes], fit.reconstruct()[holes], rtol=1e-6)
+    new = fit.reconstruct(fit.transform(ranks[::-1]))
+    np.testing.assert_allclose(fit.impute(ranks[::-1])[holes[::-1]], new[holes[::-1]], rtol=1e-6)
+
+
 DAYS = pd.date_range("2024-01-01", periods=4)
 
 

@@ -1,5 +1,6 @@
 """The command `nnfactor`. Errors and warnings are one line each."""
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -23,6 +24,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
             args.run(args)
+            sys.stdout.flush()
+    except BrokenPipeError:  # As after `| head`. Python would report it again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     except Exception as error:

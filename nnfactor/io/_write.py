@@ -3,6 +3,7 @@
 import csv
 import os
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -20,10 +21,12 @@ def write_table(frame: Any, path: str | os.PathLike[str]) -> None:
 
 def write_matrix(file: IO[str], header: Sequence[str], names: Sequence[str], values: np.ndarray) -> None:
     """Write named rows of numbers as `write_table` would, to nine digits, without pandas and faster."""
-    writer, numbers = csv.writer(file), " ".join(["%.9g"] * values.shape[1])
-    writer.writerow(map(_as_text, header))
+    # The csv module returns what `write` does. It sees only the text, as it is slow to scan numbers.
+    line = csv.writer(SimpleNamespace(write=str)).writerow
+    numbers = ",".join(["%.9g"] * values.shape[1]) + "\r\n"
+    file.write(line(map(_as_text, header)))
     for name, row in zip(names, values, strict=True):
-        writer.writerow([_as_text(name), *(numbers % tuple(row.tolist())).split()])
+        file.write(line([_as_text(name), ""]).removesuffix("\r\n") + numbers % tuple(row.tolist()))
 
 
 def _as_text(cell: object) -> object:
