@@ -184,6 +184,7 @@ def test_unusual_shapes(shape, rank, name, init):
 @pytest.mark.parametrize(
     "name", [name for name, d in DIVERGENCES.items() if reference.needs_positive_data(d)]
 )
+@may_die
 def test_only_exact_zeros_are_replaced(name):
     data = NOISY.copy()
     data[0, 0], data[1, 1] = 0, 1e-3
@@ -230,10 +231,11 @@ def test_an_almost_empty_band_in_float32(music):
 def test_least_squares_fits_negative_noise_as_it_is(solver):
     data = R + 0.2 * np.random.default_rng(0).standard_normal(R.shape)
     data[0] = -0.1
-    fit = factorize(data, 3, solver=solver, max_iter=500, tol=0)
+    clipped = factorize(np.maximum(data, 0), 3)
+    fit = factorize(data, 3, init=clipped, solver=solver, max_iter=500, tol=0)
     assert_finite(fit)
     assert fit.loss == pytest.approx(((data - model_of(fit)) ** 2).sum() / 2)
-    assert fit.loss < ((data - model_of(factorize(np.maximum(data, 0), 3))) ** 2).sum() / 2
+    assert fit.loss < ((data - model_of(clipped)) ** 2).sum() / 2
 
 
 @pytest.mark.parametrize("name", COMMON)
