@@ -78,17 +78,22 @@ class Dense:
         )
 
     def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
-        products = (slab._expand(rule, slab._project(rule, factor)) for slab in self._unfoldings(mode))
+        products = (
+            slab._times(rule, side, slab._times(rule, 1 - side, factor))
+            for slab, side in self._unfoldings(mode)
+        )
         return functools.reduce(np.add, products)
 
     def project(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
-        return np.hstack([slab._project(rule, factor) for slab in self._unfoldings(mode)])
+        return np.hstack([slab._times(rule, 1 - side, factor) for slab, side in self._unfoldings(mode)])
 
     def expand(self, rule: Rule, mode: int, fibers: np.ndarray) -> np.ndarray:
         total, done = np.zeros((len(fibers), self.shape[mode]), rule.dtype), 0
-        for slab in self._unfoldings(mode):
-            total += slab._expand(rule, np.ascontiguousarray(fibers[:, done : done + slab.shape[1]]))
-            done += slab.shape[1]
+        for slab, side in self._unfoldings(mode):
+            total += slab._times(
+                rule, side, np.ascontiguousarray(fibers[:, done : done + slab.shape[1 - side]])
+            )
+            done += slab.shape[1 - side]
         return total
 
     def _sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> tuple[Sums, np.ndarray]:
@@ -125,8 +130,11 @@ class Dense:
             cells, self._matrix.shape, left, right, along_rows, outputs, rule.divergence is not None
         )
 
-    def _unfoldings(self, mode: int) -> Iterator["Dense"]:
-        """The unfolding along `mode`: whole if it is a view, and else copied a run of columns at a time."""
+    def _unfoldings(self, mode: int) -> Iterator[tuple["Dense", int]]:
+        """The unfolding as matrices, each with the side that is `mode`: one view, or copies of parts."""
+        if len(self.shape) == 2:
+            yield self, mode
+            return
         arrays = [np.moveaxis(array, mode, 0) for array in (self._values, self._weights) if array is not None]
         size, length = arrays[0].shape[:2]
         whole = _is_matrix(arrays[0], size)
@@ -135,13 +143,11 @@ class Dense:
             values, *weights = (array[:, start : start + step].reshape(size, -1) for array in arrays)
             slab = Dense(values, weights[0] if weights else None)
             slab.survey = self.survey  # Its passes ask only whether cells are missing.
-            yield slab
+            yield slab, 0
 
-    def _project(self, rule: Rule, factor: np.ndarray) -> np.ndarray:
-        return self._pass(rule, factor, factor, 1 in self._groups[0], 1, False)[0][0]
-
-    def _expand(self, rule: Rule, fibers: np.ndarray) -> np.ndarray:
-        return self._pass(rule, fibers, fibers, 0 in self._groups[0], 1, False)[0][0]
+    def _times(self, rule: Rule, mode: int, other: np.ndarray) -> np.ndarray:
+        """A matrix's product with the factor of the mode that is not `mode`."""
+        return self._pass(rule, other, other, mode in self._groups[0], 1, False)[0][0]
 
 
 Groups = tuple[tuple[int, ...], tuple[int, ...]]

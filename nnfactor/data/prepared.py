@@ -62,10 +62,8 @@ class Data:
         self.coverage = self.cells / size
         with np.errstate(over="ignore"):
             self.loss_unit = float(np.float64(unit) ** (divergence.homogeneity or 0) * heaviest)
-        self._fill = (floor or 0.0) / unit
-        self.rule = Rule(
-            divergence, self.dtype, 1 / unit, 1 / heaviest, -math.inf if signed else 0.0, self._fill
-        )
+        fill = (floor or 0.0) / unit
+        self.rule = Rule(divergence, self.dtype, 1 / unit, 1 / heaviest, -math.inf if signed else 0.0, fill)
         self._linear = dataclasses.replace(self.rule, divergence=None)
         self._positive = dataclasses.replace(self._linear, threshold=0.0) if signed else self._linear
 
@@ -75,8 +73,9 @@ class Data:
         means = []
         for totals, weights in self.survey.slices:
             mean = np.divide(totals, weights, out=np.full(len(totals), self.scale.unit), where=weights > 0)
-            mean = mean / self.scale.unit + self._fill
-            means.append(np.where(mean > 0, mean, 1e-6).astype(self.dtype))
+            means.append(
+                np.where(mean > 0, mean / self.scale.unit, self.rule.fill or 1e-6).astype(self.dtype)
+            )
         return means
 
     @functools.cached_property
@@ -86,19 +85,15 @@ class Data:
 
     @functools.cached_property
     def contrast(self) -> float:
-        """The mean square of the cells over their squared mean: near 1 for faces, in the thousands for audio."""
+        """The cells' mean square over their squared mean: near 1 for faces, in the thousands for audio."""
         flat = [Factor(np.ones((1, size), self.dtype)) for size in self.shape]
         return max(1.0, 2 * self.products(flat, 0, with_energy=True).loss / self.cells / self.mean**2)
 
     def typical_cell_loss(self, models: np.ndarray) -> np.ndarray:
         """The loss of a cell that is half as much again as each of these models."""
-        value, parameters, homogeneity = (
-            self.divergence.value,
-            self.divergence.parameters,
-            self.divergence.homogeneity,
-        )
-        if homogeneity is not None:
-            return value(1.5, 1.0, *parameters) * models**homogeneity
+        value, parameters = self.divergence.value, self.divergence.parameters
+        if self.divergence.homogeneity is not None:
+            return value(1.5, 1.0, *parameters) * models**self.divergence.homogeneity
         with np.errstate(all="ignore"):
             return np.nan_to_num([value(1.5 * model, model, *parameters) for model in models], posinf=0)
 

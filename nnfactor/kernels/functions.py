@@ -23,7 +23,9 @@ def compile_scalar(value: Any, real: type) -> Any:
     code = code.replace(co_consts=tuple(compile_scalar(constant, real) for constant in code.co_consts))
     names = {name: compile_scalar(named, real) for name, named in _globals(function).items()}
     cells = tuple(types.CellType(compile_scalar(closed, real)) for closed in _closure(function))
-    copy = types.FunctionType(code, function.__globals__ | names, None, function.__defaults__, cells)
+    # The disk cache imports a function's module by name, and another process may not have the plugin's.
+    namespace = function.__globals__ | names | {"__name__": __name__}
+    copy = types.FunctionType(code, namespace, None, function.__defaults__, cells)
     return helper(copy, forceinline=True)
 
 

@@ -13,6 +13,7 @@ from nnfactor.kernels.simd import INDEX, PADDING, TILE_VECTORS, VECTOR_BYTES, Op
 from nnfactor.kernels.threads import workers_for
 from nnfactor.kernels.update import Bounds
 
+_TILE_BYTES = TILE_VECTORS * VECTOR_BYTES
 _TILES_IN_BLOCK = 16
 
 
@@ -22,7 +23,7 @@ def hals_step(
     """Lower tr(U'GU) / 2 - <target, U> by `repeats` rounds over the components of a (rank, size) factor."""
     out, dtype, rank = np.empty_like(factor), factor.dtype, len(factor)
     workers = workers_for(factor.size * (repeats * rank + 32))
-    tile = TILE_VECTORS * VECTOR_BYTES // dtype.itemsize
+    tile = _TILE_BYTES // dtype.itemsize
     tiles = min(_TILES_IN_BLOCK, -(-factor.shape[1] // (tile * workers)))
     scratch = aligned_empty((workers, 3, rank, tiles * tile + PADDING // dtype.itemsize), dtype)
     _hals_step(
@@ -39,44 +40,37 @@ def _hals_step(
     target: np.ndarray,
     gram: np.ndarray,
     repeats: int,
-    of_component: np.ndarray,
-    of_entry: np.ndarray,
-    floor: float,
-    ceiling: float,
+    scales: np.ndarray,
+    floors: np.ndarray,
+    ceilings: np.ndarray,
     fixed: int,
     slopes: np.ndarray,
     scratch: np.ndarray,
     out: np.ndarray,
 ) -> None:
     (rank, size), real = factor.shape, factor.dtype.type
-    width, tile = (
-        scratch.shape[3] - PADDING // factor.itemsize,
-        TILE_VECTORS * VECTOR_BYTES // factor.itemsize,
-    )
-    values, wanted, floors, slope = scratch[worker, 0], scratch[worker, 1], scratch[worker, 2], slopes[worker]
+    width = scratch.shape[3] - PADDING // factor.itemsize
+    values, wanted, least, slope = scratch[worker, 0], scratch[worker, 1], scratch[worker, 2], slopes[worker]
     for k in range(rank):
         inverse = _step_size(gram, k, fixed)
         for other in range(rank):
             slope[k, other] = -gram[k, other] * inverse
     mine = share(worker, workers, size)
     for start in range(mine.start, mine.stop, width):
-        count, entries = min(width, mine.stop - start), of_entry[start:]
+        count, lows, highs = min(width, mine.stop - start), floors[start:], ceilings[start:]
         for k in range(rank):
-            old, aim = factor[k, start:], target[k, start:]
-            inverse, least = real(_step_size(gram, k, fixed)), real(floor * of_component[k])
+            old, aim, scale = factor[k, start:], target[k, start:], scales[k]
+            inverse = real(_step_size(gram, k, fixed))
             for i in range(count):
-                values[k, i], wanted[k, i], floors[k, i] = (
-                    old[i],
-                    aim[i] * inverse,
-                    min(old[i], least * entries[i]),
-                )
-        for left in range(0, count, tile):
+                values[k, i], wanted[k, i] = old[i], aim[i] * inverse
+                least[k, i] = min(old[i], scale * lows[i])
+        for left in range(0, count, _TILE_BYTES // factor.itemsize):
             for _ in range(repeats):
-                _round(values[:, left:], wanted[:, left:], floors[:, left:], slope)
+                _round(values[:, left:], wanted[:, left:], least[:, left:], slope)
         for k in range(rank):
-            new = out[k, start:]
+            old, new, scale = factor[k, start:], out[k, start:], scales[k]
             for i in range(count):
-                new[i] = values[k, i]
+                new[i] = min(values[k, i], max(old[i], scale * highs[i]))
 
 
 @helper
@@ -108,5 +102,5 @@ def _emit_round(values: Operand, wanted: Operand, floors: Operand, slope: Operan
 
 @intrinsic
 def _round(typing_context: Any, values: Any, wanted: Any, floors: Any, slope: Any) -> Any:
-    """For each k in turn, on one tile of columns: values[k] += wanted[k] + slope[k] @ values, down to floors[k]."""
+    """On one tile, for each k in turn: values[k] += wanted[k] + slope[k] @ values, down to floors[k]."""
     return on_arrays(_emit_round, values, wanted, floors, slope)

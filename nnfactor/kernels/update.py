@@ -1,4 +1,4 @@
-"""The multiplicative update and the leap beyond it, on (rank, size) factors, so that loops run along the mode."""
+"""The multiplicative update and the leap beyond it. Factors are (rank, size), so loops run along the mode."""
 
 from typing import NamedTuple
 
@@ -9,23 +9,32 @@ from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.threads import workers_for
 from nnfactor.plugin import power
 
-# No entry moves by more than this factor in one multiplicative step, or by more than 4 in one leap.
-_LARGEST_STEP = 1e12
-_LARGEST_LEAP = 4.0
+# No entry moves by more than these factors at once.
+LARGEST_STEP = 1e12
+LARGEST_LEAP = 4.0
 
 
 class Bounds(NamedTuple):
-    """Entry (k, i) stays from floor * limit to ceiling * limit, where limit = of_component[k] * of_entry[i].
+    """Entry (k, i) stays from scales[k] * floors[i] to scales[k] * ceilings[i].
 
     An entry that is outside already need not come in, which keeps the descent. The first `fixed`
     components do not move at all.
     """
 
-    of_component: np.ndarray
-    of_entry: np.ndarray
-    floor: float
-    ceiling: float
+    scales: np.ndarray
+    floors: np.ndarray
+    ceilings: np.ndarray
     fixed: int
+
+
+class Lift(NamedTuple):
+    """An entry whose ratio r exceeds 1 rises at least to min(r - 1, 1) * reach[i] / influence[k, i].
+
+    Multiplying alone would take hundreds of sweeps to bring it back from the floor.
+    """
+
+    reach: np.ndarray
+    influence: np.ndarray
 
 
 @helper(forceinline=True)
@@ -34,13 +43,18 @@ def _bounded(new: float, old: float, floor: float, ceiling: float) -> float:
 
 
 def multiplicative_step(
-    factor: np.ndarray, numerator: np.ndarray, denominator: np.ndarray, exponent: float, bounds: Bounds
+    factor: np.ndarray,
+    numerator: np.ndarray,
+    denominator: np.ndarray,
+    exponent: float,
+    lift: Lift,
+    bounds: Bounds,
 ) -> np.ndarray:
-    """factor * (numerator / denominator) ^ exponent. The denominator may be (rank, 1)."""
-    out, real = np.empty_like(factor), factor.dtype.type
-    limits = np.array([exponent, bounds.floor, bounds.ceiling, _LARGEST_STEP, 1 / _LARGEST_STEP, 0, 1], real)
-    arguments = (numerator, denominator, bounds.of_component, bounds.of_entry, limits, bounds.fixed)
-    _multiplicative_step(workers_for(32 * factor.size), factor, *arguments, out)
+    """factor * (numerator / denominator) ^ exponent. The denominator and the influence may be (rank, 1)."""
+    out = np.empty_like(factor)
+    _multiplicative_step(
+        workers_for(32 * factor.size), factor, numerator, denominator, exponent, *lift, *bounds, out
+    )
     return out
 
 
@@ -51,45 +65,45 @@ def _multiplicative_step(
     factor: np.ndarray,
     numerator: np.ndarray,
     denominator: np.ndarray,
-    of_component: np.ndarray,
-    of_entry: np.ndarray,
-    limits: np.ndarray,
+    exponent: float,
+    reach: np.ndarray,
+    influence: np.ndarray,
+    scales: np.ndarray,
+    floors: np.ndarray,
+    ceilings: np.ndarray,
     fixed: int,
     out: np.ndarray,
 ) -> None:
-    exponent, floor, ceiling, most, least, zero, one = (
-        limits[0],
-        limits[1],
-        limits[2],
-        limits[3],
-        limits[4],
-        limits[5],
-        limits[6],
-    )
-    constant = denominator.shape[1] == 1
+    real, size = factor.dtype.type, factor.shape[1]
+    zero, one, most, least = real(0), real(1), real(LARGEST_STEP), real(1 / LARGEST_STEP)
     for k in share(worker, workers, len(factor)):
-        old, new, ups, downs = factor[k], out[k], numerator[k], denominator[k]
-        floors, ceilings, down_all = floor * of_component[k], ceiling * of_component[k], downs[0]
-        for i in range(len(old)):
+        old, new, ups, downs, sways, scale = (
+            factor[k],
+            out[k],
+            numerator[k],
+            denominator[k],
+            influence[k],
+            scales[k],
+        )
+        every_down, every_sway = downs[0], sways[0]
+        for i in range(size):
             # A negative numerator, as least squares on negative cells may give, belongs below the line.
-            up, down = max(ups[i], zero), (down_all if constant else downs[i]) - min(ups[i], zero)
-            ratio = one if up == down or k < fixed else up / max(down, zero)
-            new[i] = min(max(ratio, least), most) if ratio == ratio else one
-        if exponent == 0.5:
-            for i in range(len(old)):
-                new[i] = np.sqrt(new[i])
-        elif exponent != 1:
-            for i in range(len(old)):
-                new[i] = power(new[i], exponent)
-        for i in range(len(old)):
-            new[i] = _bounded(old[i] * new[i], old[i], floors * of_entry[i], ceilings * of_entry[i])
+            down = (downs[i] if len(downs) > 1 else every_down) - min(ups[i], zero)
+            ratio = max(ups[i], zero) / max(down, zero)
+            new[i] = min(max(ratio, least), most) if ratio == ratio and k >= fixed else one
+        if exponent != 1:
+            for i in range(size):
+                new[i] = power(new[i], real(exponent))
+        for i in range(size):
+            sway = sways[i] if len(sways) > 1 else every_sway
+            lifted = min(new[i] - one, one) * reach[i] / sway if sway > zero else zero
+            new[i] = _bounded(max(old[i] * new[i], lifted), old[i], scale * floors[i], scale * ceilings[i])
 
 
 def leap(new: np.ndarray, old: np.ndarray, momentum: float, geometric: bool, bounds: Bounds) -> np.ndarray:
     """Carry on past `new` in the direction from `old`: in the logarithm if `geometric`, else in a line."""
-    out, real = np.empty_like(new), new.dtype.type
-    limits = np.array([momentum, bounds.floor, bounds.ceiling, _LARGEST_LEAP, 1 / _LARGEST_LEAP], real)
-    _leap(workers_for(32 * new.size), new, old, geometric, bounds.of_component, bounds.of_entry, limits, out)
+    out = np.empty_like(new)
+    _leap(workers_for(32 * new.size), new, old, float(momentum), geometric, *bounds, out)
     return out
 
 
@@ -99,21 +113,22 @@ def _leap(
     workers: int,
     new: np.ndarray,
     old: np.ndarray,
+    momentum: float,
     geometric: bool,
-    of_component: np.ndarray,
-    of_entry: np.ndarray,
-    limits: np.ndarray,
+    scales: np.ndarray,
+    floors: np.ndarray,
+    ceilings: np.ndarray,
+    fixed: int,
     out: np.ndarray,
 ) -> None:
-    momentum, floor, ceiling, most, least = limits[0], limits[1], limits[2], limits[3], limits[4]
+    real = new.dtype.type
+    weight, most, least = real(momentum), real(LARGEST_LEAP), real(1 / LARGEST_LEAP)
     for k in share(worker, workers, len(new)):
-        now, before, ahead = new[k], old[k], out[k]
-        floors, ceilings = floor * of_component[k], ceiling * of_component[k]
+        now, before, ahead, scale = new[k], old[k], out[k], scales[k]
         for i in range(len(now)):
             if geometric:
-                moved = now[i] * power(min(max(now[i] / before[i], least), most), momentum)
+                moved = now[i] * power(min(max(now[i] / before[i], least), most), weight)
             else:
-                moved = now[i] + momentum * (now[i] - before[i])
-            ahead[i] = _bounded(
-                now[i] if now[i] == before[i] else moved, now[i], floors * of_entry[i], ceilings * of_entry[i]
-            )
+                moved = now[i] + weight * (now[i] - before[i])
+            moved = now[i] if k < fixed or now[i] == before[i] else moved
+            ahead[i] = _bounded(moved, now[i], scale * floors[i], scale * ceilings[i])

@@ -4,6 +4,8 @@ by itself, so that its result does not depend on the rest of the batch.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -11,10 +13,10 @@ from nnfactor.data.factor import Factor, other_gram, other_sums
 from nnfactor.data.prepared import Data, Scale
 from nnfactor.data.storage import Block
 from nnfactor.kernels.hals import hals_step
-from nnfactor.kernels.update import Bounds
+from nnfactor.kernels.update import LARGEST_LEAP, LARGEST_STEP, Bounds
 from nnfactor.plugin import Divergence
 from nnfactor.solve.loop import HALVINGS, WINDOW, momentum
-from nnfactor.solve.steps import bold_exponent
+from nnfactor.solve.steps import bold_exponent, reach
 
 _MOST_SWEEPS = 2000
 _REPEATS = 64
@@ -54,7 +56,7 @@ def _least_squares(data: Data, basis: list[Factor]) -> np.ndarray:
     gram, active, current = other_gram(basis, None), np.arange(found.shape[1]), found.copy()
     tolerance = max(1e-9, float(np.finfo(data.dtype).eps))
     for _ in range(_MOST_SWEEPS // 8):
-        bounds = Bounds(np.zeros(len(found)), np.zeros(len(active)), 0.0, math.inf, 0)
+        bounds = Bounds(np.ones(len(found)), np.zeros(len(active)), np.full(len(active), np.inf), 0)
         found[:, active] = moved = hals_step(current, target, gram, _REPEATS, bounds)
         going = np.flatnonzero(np.abs(moved - current).sum(axis=0) > tolerance * moved.sum(axis=0))
         if not len(going):
@@ -63,61 +65,73 @@ def _least_squares(data: Data, basis: list[Factor]) -> np.ndarray:
     return found
 
 
+@dataclass
+class _Descent:
+    """Where each sample's descent stands. Every field's last axis runs over the samples still held."""
+
+    samples: np.ndarray
+    values: np.ndarray
+    ratios: np.ndarray
+    lifts: np.ndarray
+    losses: np.ndarray
+    landed: np.ndarray
+    streak: np.ndarray
+    caution: np.ndarray
+    going: np.ndarray
+
+
 def _multiplicative(data: Data, basis: list[Factor]) -> np.ndarray:
     """The accelerated update, with a momentum, a guard and a stopping rule for each sample."""
-    samples: Block = data.storage  # type: ignore[assignment]
-    divergence, real = data.divergence, data.dtype.type
-    exponent, tol = bold_exponent(divergence, len(basis[0].values)), max(1e-8, float(np.finfo(real).eps))
-    means, weights = data.slice_means[0].astype(np.float64), data.survey.slices[0][1] * data.rule.weight_scale
-    typical = weights * data.typical_cell_loss(means)
-    floors = (data.eps * means / math.prod(data.shape[1:])).astype(real)
+    block = cast(Block, data.storage)
+    rank, real, means = len(basis[0].values), data.dtype.type, data.slice_means[0].astype(np.float64)
+    exponent, tol = bold_exponent(data.divergence, rank), max(1e-8, float(np.finfo(real).eps))
+    totals, weights = data.survey.slices[0]
+    typical = weights * data.rule.weight_scale * data.typical_cell_loss(means)
+    floors, reaches = (data.eps * means / math.prod(data.shape[1:])).astype(real), reach(data, 0, rank)
 
-    def evaluate(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sums, losses = samples.sample_sums(data.rule, [Factor(values), *basis])
+    def evaluate(values: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, ...]:
+        sums, losses = block.sample_sums(data.rule, [Factor(values), *basis])
         numerator, denominator, _ = data.balanced(sums)
-        assert denominator is not None
-        ratios = np.divide(
-            np.maximum(numerator, 0), denominator, out=np.ones_like(values), where=denominator > 0
-        )
-        return np.minimum(ratios, real(1e12)), losses
+        seen = cast(np.ndarray, denominator) > 0
+        ratios = np.where(seen, np.clip(numerator / denominator, 0, LARGEST_STEP), 1)
+        return ratios, np.where(seen, reaches[samples] / denominator, 0), losses
 
-    found = _flat_start(data, basis)
-    active, current, landed, (ratios, losses) = (
-        np.arange(len(means)),
-        found.copy(),
-        found.copy(),
-        evaluate(found),
+    def sweep(now: _Descent) -> None:
+        steps, floor = now.ratios ** (exponent / 2.0**now.caution).astype(real), floors[now.samples]
+        landed = np.maximum(np.maximum(now.values * steps, np.minimum(steps - 1, 1) * now.lifts), floor)
+        moves = np.clip(landed / np.maximum(now.landed, floor), 1 / LARGEST_LEAP, LARGEST_LEAP)
+        ahead = landed * moves ** (momentum(now.streak) * (now.streak > 0)).astype(real)
+        there = evaluate(ahead, now.samples)
+        better = now.going & (there[-1] < now.losses)
+        here = (now.values, now.ratios, now.lifts, now.losses)
+        now.values, now.ratios, now.lifts, now.losses = map(np.where, [better] * 4, (ahead, *there), here)
+        now.caution += now.going & ~better & (now.streak == 0)
+        now.landed, now.streak = landed, (now.streak + 1) * better
+
+    found, everyone = _flat_start(data, basis), np.arange(len(means))
+    ratios, lifts, losses = evaluate(found, everyone)
+    now = _Descent(
+        everyone, found.copy(), ratios, lifts, losses, found.copy(), 0 * everyone, 0 * everyone, everyone >= 0
     )
-    streak, caution, going = np.zeros(len(means), int), np.zeros(len(means), int), np.ones(len(means), bool)
     for _ in range(_MOST_SWEEPS // WINDOW):
-        before = losses
+        before = now.losses
         for _ in range(WINDOW):
-            stepped = np.maximum(current * ratios ** (exponent / 2.0**caution).astype(real), floors)
-            leaps = np.clip(stepped / np.maximum(landed, floors), 0.25, 4) ** (
-                momentum(streak) * (streak > 0)
-            ).astype(real)
-            ahead = stepped * leaps
-            new_ratios, new_losses = evaluate(ahead)
-            better = going & (new_losses < losses)
-            current, ratios = np.where(better, ahead, current), np.where(better, new_ratios, ratios)
-            caution += going & ~better & (streak == 0)
-            landed, losses, streak = stepped, np.where(better, new_losses, losses), (streak + 1) * better
-        found[:, active] = current
+            sweep(now)
+        found[:, now.samples] = now.values
         # A window spent on halving a step that was too long has not shown that there is nothing to gain.
-        searching = (losses == before) & (caution < HALVINGS)
-        going &= searching | (before - losses > WINDOW * tol * (losses + tol * typical))
-        caution -= (caution > 0) & (streak >= WINDOW)
-        if not going.any():
+        searching = (now.losses == before) & (now.caution < HALVINGS)
+        now.going &= searching | (
+            before - now.losses > WINDOW * tol * (now.losses + tol * typical[now.samples])
+        )
+        now.caution -= (now.caution > 0) & (now.streak >= WINDOW)
+        if not now.going.any():
             break
-        if going.mean() < 0.7:
-            keep = np.flatnonzero(going)
-            samples = samples.take(keep)
-            state = (active, current, landed, ratios, losses, streak, caution, going, floors, typical)
-            active, current, landed, ratios, losses, streak, caution, going, floors, typical = (
-                a.take(keep, axis=-1) for a in state
+        if now.going.mean() < 0.7:
+            kept = np.flatnonzero(now.going)
+            block, now = (
+                block.take(kept),
+                _Descent(*(field.take(kept, axis=-1) for field in vars(now).values())),
             )
-    return (
-        found
-        * (other_sums(basis, None) > 0)[:, None]
-        * ((data.survey.slices[0][0] > 0) | (not divergence.zero_adds_nothing))
-    )
+    found[other_sums(basis, None) == 0] = 0
+    found[:, (totals == 0) & data.divergence.zero_adds_nothing] = 0
+    return found

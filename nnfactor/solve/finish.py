@@ -28,14 +28,14 @@ def tidy(objective: Objective, point: Point) -> Point:
         values, bounds = factors[mode].values.copy(), objective.bounds(point.factors, mode)
         free, (totals, weights) = values[bounds.fixed :], data.survey.slices[mode]
         if data.divergence.quadratic:
-            floors = 4 * bounds.floor * bounds.of_component[bounds.fixed :, None] * bounds.of_entry
+            floors = 4 * bounds.scales[bounds.fixed :, None] * bounds.floors
             # A whole component at the floor keeps its shape, which the penalties have seen.
             specks = _SPECK * factors[mode].sums[bounds.fixed :, None] / values.shape[1]
             np.multiply(free, (free > floors) | (free > specks), out=free)
         if not objective.raw and mode not in penalised:
             if data.divergence.zero_adds_nothing:
                 free[:, totals == 0] = 0
-            if not objective.penalties and not weights.all():
+            if not weights.all():
                 free[:, weights == 0] = free[:, weights > 0].mean(axis=1, keepdims=True)
         factors[mode] = Factor(values, factors[mode].units)
     loss = data.loss(factors) if point.loss < _NEARLY_EXACT * data.typical_loss else point.loss

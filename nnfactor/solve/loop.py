@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnfactor.data.factor import Factor, Factors, balanced, is_lopsided
+from nnfactor.data.factor import Factor, Factors, balanced, is_lopsided, other_sums
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.update import leap
 from nnfactor.solve.objective import Objective, Point
@@ -19,6 +19,8 @@ WINDOW = 8
 _MOST_MOMENTUM = 0.9
 # After this many sweeps without trouble, a halved step is doubled again.
 _PROBATION = 8
+# A component with less than this share of an average one's total may be stuck, not finished.
+_WEAK = 1e-4
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ class Solver:
         least = max(state.caution - (state.n_iter % _PROBATION == 0), 0) if self._accelerated else 0
         for caution in range(least, min(least + HALVINGS, 3 * HALVINGS) + 1):
             landed, last_sums = self._sweep(point, caution)
-            leaping, streak = self._accelerated and state.streak > 0 and caution == least, 1
-            if not objective.raw and is_lopsided(landed):
+            leaping = self._accelerated and state.streak > 0 and caution == least
+            if is_lopsided(landed):
                 landed, last_sums, leaping = balanced(landed), None, False
             if leaping:
                 reached = objective.at(self._leap(landed, state), going_on)
@@ -86,13 +88,36 @@ class Solver:
         """Why the fit has converged, if it has."""
         if state.stalled:
             return "no step lowers the objective at this precision"
-        if tol == 0 or len(state.gains) < WINDOW:
-            return None
-        # The second term ends fits that are on their way to exact, where relative gains never shrink.
-        size = self.objective.size(state.point) + tol * self.objective.data.typical_loss
-        if sum(state.gains) <= WINDOW * tol * size:
+        if tol > 0 and len(state.gains) == WINDOW and sum(state.gains) <= self._negligible(state.point, tol):
             return f"the objective fell by less than tol={tol:g} a sweep"
         return None
+
+    def restart_weak(self, state: State, tol: float) -> State | None:
+        """Try the components that have all but died from new, faint shapes. None unless that pays."""
+        objective, factors = self.objective, state.point.factors
+        totals, negligible = other_sums(factors, None), self._negligible(state.point, tol)
+        weak = np.flatnonzero(totals < _WEAK * totals.mean())
+        weak = weak[weak >= max(objective.fixed)]
+        if not (self._accelerated and len(weak) and state.point.loss > tol * objective.data.typical_loss):
+            return None
+        rng, fresh = np.random.default_rng(state.n_iter), []
+        faint = (_WEAK * objective.data.mean / objective.rank) ** (1 / len(factors))
+        for factor, means in zip(factors, objective.data.slice_means, strict=True):
+            values = factor.values.copy()
+            values[weak] = faint * means / means.mean() * rng.random((len(weak), len(means)))
+            fresh.append(Factor(values, factor.units))
+        trial = State(objective.at(fresh), fresh)
+        for _ in range(WINDOW):
+            trial = self.advance(trial)
+        gain = objective.gain(state.point, trial.point)
+        if not gain > negligible + objective.noise(state.point):
+            return None
+        return replace(trial, n_iter=state.n_iter, gains=(gain,), stalled=False)
+
+    def _negligible(self, point: Point, tol: float) -> float:
+        """The most that a window of sweeps gains in a fit that has converged."""
+        # The second term ends fits that are on their way to exact, where relative gains never shrink.
+        return WINDOW * tol * (self.objective.size(point) + tol * self.objective.data.typical_loss)
 
     def _sweep(self, point: Point, caution: int) -> tuple[list[Factor], Sums | None]:
         objective, factors, sums = self.objective, list(point.factors), point.first_sums

@@ -15,6 +15,8 @@ from nnfactor.kernels.factors import row_dots
 from nnfactor.kernels.update import Bounds
 from nnfactor.solve.penalties import Part, Penalties
 
+CEIL = float(__import__("os").environ.get("CEIL", 2))
+
 
 @dataclass(frozen=True)
 class Point:
@@ -44,9 +46,8 @@ class Objective:
         # Raw penalties may shrink a component in every mode, and a floor on its share would hold them up.
         self._least_sums = 1e-3 / rank if self.raw else 1e-30
         self._energy: float | None = None
-        degrees = data.divergence.degrees
-        # A loss that charges little for overshoot lets a column buy its shape with false peaks.
-        self._capped = bool(penalties and not self.raw and degrees and degrees[0] < 0)
+        self._floors = [data.eps * means for means in data.slice_means]
+        self._ceilings = [self._ceiling(mode) for mode in range(len(fixed))]
 
     def at(self, factors: Factors, going_on: bool = True, last_sums: Sums | None = None) -> Point:
         """Evaluate. If `going_on`, the same pass gives the next sweep's first sums.
@@ -78,18 +79,14 @@ class Objective:
 
     def parts(self, point: Point, factors: Factors, mode: int) -> list[Part]:
         """The penalties' terms for `mode`, in a sweep that set out from `point` and has reached `factors`."""
-        return (
-            self.penalties.parts(factors, mode, point.memos, point.loss + self._offset)
-            if self.penalties
-            else []
-        )
+        if self.penalties is None:
+            return []
+        return self.penalties.parts(factors, mode, point.memos, point.loss + self._offset)
 
     def bounds(self, factors: Factors, mode: int) -> Bounds:
         """The floor that keeps entries alive, and any ceiling, both relative to each slice of the data."""
-        data = self.data
-        shares = (1 / np.maximum(other_sums(factors, mode), self._least_sums)).astype(data.dtype)
-        ceiling = 2.0 * math.prod(data.shape) / data.shape[mode] if self._capped else math.inf
-        return Bounds(shares, data.slice_means[mode], data.eps, ceiling, self.fixed[mode])
+        scales = (1 / np.maximum(other_sums(factors, mode), self._least_sums)).astype(self.data.dtype)
+        return Bounds(scales, self._floors[mode], self._ceilings[mode], self.fixed[mode])
 
     def gain(self, before: Point, after: Point) -> float:
         """How far the objective fell, in units of the loss. NaN or negative if it did not."""
@@ -112,6 +109,17 @@ class Objective:
             return (point.loss + point.penalty) * self.data.loss_unit
         value = (point.loss + self._offset) * self.data.loss_unit * math.exp(min(point.penalty, 709.0))
         return min(value, sys.float_info.max)
+
+    def _ceiling(self, mode: int) -> np.ndarray:
+        """Twice each slice's total, wherever a column could buy its shape with false peaks: under a loss
+        that charges little for overshoot, and in slices without data.
+        """
+        data, degrees = self.data, self.data.divergence.degrees
+        if self.penalties is None or self.raw:
+            return np.full(data.shape[mode], np.inf, data.dtype)
+        exposed = (data.survey.slices[mode][1] == 0) | bool(degrees and degrees[0] < 0)
+        totals = (data.slice_means[mode] + data.rule.fill) * float(math.prod(data.shape) // data.shape[mode])
+        return np.where(exposed, CEIL * totals, np.inf).astype(data.dtype)
 
     def _quadratic_loss(self, factors: Factors, mode: int, sums: Sums) -> float:
         assert self._energy is not None

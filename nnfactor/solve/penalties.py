@@ -1,4 +1,4 @@
-"""How penalties enter the objective: on the shape of each column ("auto"), or as the papers have it ("raw")."""
+"""How penalties enter the objective: on each column's shape ("auto"), or as the papers have it ("raw")."""
 
 import math
 from collections.abc import Sequence

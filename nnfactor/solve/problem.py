@@ -93,6 +93,10 @@ class Run:
                     'weaken the penalty that rewards growth, or use scale="auto"'
                 )
             self.verdict = self.solver.verdict(self.state, problem.tol)
+            if self.verdict and problem.tol and not self.state.stalled:
+                with np.errstate(all="ignore"):
+                    if restarted := self.solver.restart_weak(self.state, problem.tol):
+                        self.state, self.verdict = restarted, None
             if not self.state.stalled:
                 # A rise within rounding is accepted, so that a fit goes on where its gains are as small.
                 self.history.append(min([objective.value(self.state.point), *self.history[-1:]]))

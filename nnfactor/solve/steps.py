@@ -1,4 +1,4 @@
-"""The two ways to turn one mode's sums into its next factor. `caution` is how often the guard has halved them."""
+"""The two ways to turn one mode's sums into its next factor. The guard halves them `caution` times."""
 
 import functools
 import math
@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnfactor.data.factor import Factors, other_gram
+from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.hals import hals_step
-from nnfactor.kernels.update import Bounds, multiplicative_step
+from nnfactor.kernels.update import Bounds, Lift, multiplicative_step
 from nnfactor.plugin import Divergence
 from nnfactor.solve.objective import Objective
 from nnfactor.solve.penalties import Part
@@ -17,6 +18,8 @@ from nnfactor.solve.penalties import Part
 # Measured on audio, faces and counts: 1.3 saves a fifth of the sweeps, and 1.6 keeps the guard busy.
 _OVERSHOOT = 1.3
 _MOST_REPEATS = 30
+# Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
+_REACH = 1e-2
 
 
 class Multiplicative:
@@ -27,6 +30,8 @@ class Multiplicative:
     def __init__(self, objective: Objective, bold: bool) -> None:
         self._degrees = objective.data.divergence.degrees
         self._bold_exponent = bold_exponent(objective.data.divergence, objective.rank) if bold else 0.0
+        modes = range(len(objective.data.shape))
+        self._reaches = [bold * reach(objective.data, mode, objective.rank) for mode in modes]
 
     def __call__(
         self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
@@ -35,6 +40,7 @@ class Multiplicative:
         if denominator is None:
             denominator = other_gram(factors, mode).astype(values.dtype) @ values
         parts = [Part(sums.numerator, denominator, self._degrees), *parts]
+        lift = Lift(self._reaches[mode], denominator)
         degrees = {part.degrees for part in parts if part.degrees}
         if len(degrees) > 1 and all(
             part.degrees and part.degrees[0] in (0, 1) and part.degrees[1] in (1, 2) for part in parts
@@ -47,7 +53,7 @@ class Multiplicative:
             exponent = self._bold_exponent or 1 / (spread or 1)
         if numerator.dtype != values.dtype or denominator.dtype != values.dtype:
             numerator, denominator = _to_working_precision(numerator, denominator, values.dtype)
-        return multiplicative_step(values, numerator, denominator, exponent / 2**caution, bounds)
+        return multiplicative_step(values, numerator, denominator, exponent / 2**caution, lift, bounds)
 
 
 def bold_exponent(divergence: Divergence, rank: int) -> float:
@@ -55,6 +61,17 @@ def bold_exponent(divergence: Divergence, rank: int) -> float:
     numerator, denominator = divergence.terms(1.0, 1.001, *divergence.parameters)
     slope = math.log(denominator / numerator, 1.001) if 0 < numerator < denominator else 1.0
     return (_OVERSHOOT if rank > 1 else 1) / max(round(slope, 2), 0.5)
+
+
+def reach(data: Data, mode: int, rank: int) -> np.ndarray:
+    """A small part of the sum over components of factor * denominator, for each slice, were its model flat."""
+    divergence, means = data.divergence, data.slice_means[mode].astype(np.float64)
+    typical = data.mean * divergence.terms(data.mean, data.mean, *divergence.parameters)[1]
+    cells = data.survey.slices[mode][1] * data.rule.weight_scale
+    degree = 1 if divergence.homogeneity is None else divergence.homogeneity
+    return np.minimum(_REACH / rank * typical * cells * (means / data.mean) ** degree, 1e30).astype(
+        data.dtype
+    )
 
 
 def _quadratic_root(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,7 @@ class Fisher(Penalty):
 
     between: float = 0.0
     modes = "samples"
-    default_strength = 3.0
+    default_strength = 1.5
     degrees = (1, 2)
 
     def __post_init__(self) -> None:

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from nnfactor.plugin import Evaluate, Mode, Penalty, check_number, quadratic_form
+
+# Up to this length, keeping XX' (2 MB at most) saves two passes over the data in every sweep.
+_SHORT = 512
 
 
 @dataclass(frozen=True)
@@ -24,4 +29,8 @@ class Zellner(Penalty):
 
     def bind(self, mode: Mode) -> Evaluate:
         g = float(self.g) if mode.raw else 1.0
-        return lambda factor: quadratic_form(factor, mode.gram_times(factor) / g)
+        if mode.size > min(_SHORT, mode.fibers):
+            return lambda factor: quadratic_form(factor, mode.gram_times(factor) / g)
+        columns = np.array_split(np.eye(mode.size), -(-mode.size // 32), axis=1)
+        gram = np.hstack([mode.gram_times(some) for some in columns]) / g
+        return lambda factor: quadratic_form(factor, (factor.T @ gram).T)
