@@ -18,7 +18,7 @@ from nnfactor._starts import Starts, Sweep, peek_seed
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.plugin import Divergence
 
-MAX_ITER = 1000
+MAX_ITER = 2000
 TOL = 1e-5
 
 

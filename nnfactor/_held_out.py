@@ -152,8 +152,8 @@ def _split_sparse(storage: Sparse, share: float, rng: np.random.Generator) -> tu
 
     Left at that, a fit would see too many zeros and a score too few. Weights make up for it in both.
     """
-    shape, coordinates, stored_only = storage.shape, storage.coordinates(), storage._stored_only
-    values, weights = storage._sorted[0][2:]
+    shape, coordinates, stored_only = storage.shape, storage.coordinates(), storage.stored_only
+    values, weights = storage.cells[2:]
     weights = np.ones(len(values), np.float32) if weights is None else weights
     observed = np.flatnonzero((weights > 0) & ~np.isnan(values))
     held = rng.choice(observed, min(round(share * len(observed)), MOST_HELD), replace=False, shuffle=False)
@@ -162,7 +162,7 @@ def _split_sparse(storage: Sparse, share: float, rng: np.random.Generator) -> tu
     values = values.astype(checks.working_dtype(values.dtype))
     values[held] = np.nan
     if stored_only:
-        return Sparse.from_coordinates(shape, coordinates, values, storage._sorted[0].weights, True), strata
+        return Sparse.from_coordinates(shape, coordinates, values, storage.cells.weights, True), strata
 
     zero_share = min(share, min(len(values) / 2, MOST_HELD) / math.prod(shape))
     zeros = _draw(shape, zero_share, rng)

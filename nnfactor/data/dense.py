@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,7 +21,7 @@ _SLAB_CELLS = 2**19
 
 class Dense:
     """`values` of any dtype that Numba reads, with optional `weights` of the same shape. Neither is copied,
-    unless their strides allow no view as a matrix. With `by_sample`, the matrix's rows are mode 0's slices.
+    unless small or with strides that allow no view as a matrix. With `by_sample`, the matrix's rows are mode 0's slices.
     """
 
     def __init__(
@@ -32,7 +33,7 @@ class Dense:
         self._matrix = _as_matrix(values, self._groups)
         self._matrix_weights = None if weights is None else _as_matrix(weights, self._groups)
         self._sources: dict[tuple[Rule, Job], np.ndarray] = {}
-        self._last_product: tuple[tuple[Rule, bool], list[np.ndarray], np.ndarray] | None = None
+        self._last_products: dict[int, tuple[tuple[Rule, bool], list[np.ndarray], np.ndarray]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         """Without the caches: they hold addresses in this process."""
@@ -103,8 +104,9 @@ class Dense:
         outputs = 2 if rule.divergence and constant is None else 1
         # Without a model, one pass serves every mode of its group: a dimension tree.
         # Factors are compared by value, since a block of a larger array gets new copies for every pass.
-        key, arrays, last = (rule, along_rows), [factors[m].values for m in other], self._last_product
-        if last and last[0] == key and not with_loss and all(map(np.array_equal, last[1], arrays)):
+        key, arrays = (rule, along_rows), [factors[m].values for m in other]
+        recent = (last for last in list(self._last_products.values()) if last[0] == key and not with_loss)
+        if last := next((last for last in recent if all(map(np.array_equal, last[1], arrays))), None):
             sums, losses = last[2], np.zeros(0)
         else:
             far = khatri_rao(arrays)
@@ -112,7 +114,7 @@ class Dense:
             left, right = (near, far) if along_rows else (far, near)
             sums, losses = self._pass(rule, left, right, along_rows, outputs, with_loss)
             if rule.divergence is None and len(own) > 1:
-                self._last_product = key, arrays, sums
+                self._last_products[threading.get_ident()] = key, arrays, sums
         sums = _contract(sums, [factors[m].values for m in own], own.index(mode))
         denominator = sums[1] if outputs == 2 else None
         if constant is not None:
@@ -180,7 +182,9 @@ def _is_matrix(array: np.ndarray, height: int) -> bool:
 
 def _as_matrix(array: np.ndarray, groups: Groups) -> np.ndarray:
     height = math.prod(array.shape[mode] for mode in groups[0])
-    return array.transpose(groups[0] + groups[1]).reshape(height, -1)
+    matrix = array.transpose(groups[0] + groups[1]).reshape(height, -1)
+    # Rows with gaps are read at half the speed, and a small copy costs nothing.
+    return np.ascontiguousarray(matrix) if matrix.size <= _SLAB_CELLS // 2 else matrix
 
 
 def _contract(sums: np.ndarray, group: list[np.ndarray], keep: int) -> np.ndarray:

@@ -52,7 +52,9 @@ class Data:
         self.scale = scale or _choose_scale(survey, mean, divergence, dtype)
         unit, floor = self.scale
         # Very sparse data lie so far above their mean that float32 could not square them.
-        self.dtype = np.dtype(np.float64) if survey.largest / unit > 1e12 else dtype
+        self.dtype = (
+            np.dtype(np.float64) if survey.largest / unit > 1e12 or divergence.needs_float64 else dtype
+        )
         self.result_dtype = dtype
         self.eps = 1e-9 if self.dtype == np.float32 else 1e-12
         self.mean = mean / unit

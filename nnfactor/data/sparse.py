@@ -37,15 +37,15 @@ class Sparse:
     """Cells sorted along mode 0. Those not stored are zero or, with `stored_only`, missing."""
 
     def __init__(self, shape: tuple[int, ...], cells: Cells, stored_only: bool) -> None:
-        self.shape, self._stored_only = shape, stored_only
-        self._sorted = {0: cells}
+        self.shape, self.stored_only = shape, stored_only
+        self.cells, self._sorted = cells, {0: cells}
         self._patterns: dict[int, Pattern] = {}
         self._sources: dict[tuple[Rule, Job, int], np.ndarray] = {}
         self._unfoldings: dict[int, tuple[Sparse, np.ndarray]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         """Without the caches: they hold addresses in this process."""
-        return Sparse, (self.shape, self._sorted[0], self._stored_only)
+        return Sparse, (self.shape, self.cells, self.stored_only)
 
     @classmethod
     def from_coordinates(
@@ -59,32 +59,38 @@ class Sparse:
         """From one index array per mode, in any order and without duplicates."""
         return cls(shape, _sort(shape, coordinates, values, weights, 0), stored_only)
 
+    @property
+    def is_riddled(self) -> bool:
+        """Whether it has holes and few zeros, so that visiting those is cheap, and safer than subtracting."""
+        few_zeros = math.prod(self.shape) <= 8 * len(self.cells.values)
+        return few_zeros and not self.stored_only and self._scan.missing > 0
+
     def coordinates(self) -> list[np.ndarray]:
         """Each stored cell's index along each mode."""
-        starts, others = self._sorted[0][:2]
+        starts, others = self.cells[:2]
         rows = np.repeat(np.arange(self.shape[0], dtype=others.dtype), np.diff(starts))
         offsets = np.cumsum((0, *self.shape[1:-1])).tolist()
         return [rows, *(indices - offset for indices, offset in zip(others, offsets, strict=True))]
 
     @functools.cached_property
     def _scan(self) -> Scan:
-        return scan_vector(*self._sorted[0][2:])
+        return scan_vector(*self.cells[2:])
 
     @functools.cached_property
     def survey(self) -> Survey:
-        found, (_, _, values, weights) = self._scan, self._sorted[0]
+        found, (_, _, values, weights) = self._scan, self.cells
         absent = math.prod(self.shape) - len(values)
         worst = np.flatnonzero(values == found.most_negative)[0] if found.negatives else None
         return Survey(
             [self._slice_totals(mode) for mode in range(len(self.shape))],
-            found.missing + absent * self._stored_only,
-            found.zeros + absent * (not self._stored_only),
+            found.missing + absent * self.stored_only,
+            found.zeros + absent * (not self.stored_only),
             *found[4:],
             most_negative_at=()
             if worst is None
             else tuple(int(index[worst]) for index in self.coordinates()),
             largest_weight=1.0 if weights is None else float(weights.max(initial=0)),
-            complete=self._plain and not (self._stored_only and absent),
+            complete=self._plain and not (self.stored_only and absent),
         )
 
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
@@ -103,17 +109,17 @@ class Sparse:
     def with_first(self, mode: int) -> "Sparse":
         """The same cells with `mode` moved to the front."""
         shape = (self.shape[mode], *self.shape[:mode], *self.shape[mode + 1 :])
-        return Sparse(shape, self._along(mode), self._stored_only)
+        return Sparse(shape, self._along(mode), self.stored_only)
 
     def take(self, samples: np.ndarray) -> "Sparse":
-        starts, others, values, weights = self._sorted[0]
+        starts, others, values, weights = self.cells
         lengths = np.diff(starts)[samples]
         kept = np.concatenate(([0], np.cumsum(lengths)))
         picks = np.repeat(starts[samples] - kept[:-1], lengths) + np.arange(kept[-1])
         cells = Cells(
             kept, others.take(picks, axis=1), values[picks], None if weights is None else weights[picks]
         )
-        return Sparse((len(samples), *self.shape[1:]), cells, self._stored_only)
+        return Sparse((len(samples), *self.shape[1:]), cells, self.stored_only)
 
     def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
         matrix, side = (self, mode) if len(self.shape) == 2 else (self._unfolding(mode)[0], 0)
@@ -136,11 +142,11 @@ class Sparse:
     @property
     def _plain(self) -> bool:
         """Whether every stored cell is observed, with weight one."""
-        return self._sorted[0].weights is None and not self._scan.missing
+        return self.cells.weights is None and not self._scan.missing
 
     def _along(self, mode: int) -> Cells:
         if mode not in self._sorted:
-            starts, others, values, weights = self._sorted[0]
+            starts, others, values, weights = self.cells
             if len(self.shape) == 2 and weights is None:
                 turned = scipy.sparse.csr_array((values, others[0], starts), self.shape).tocsc()
                 cells = Cells(turned.indptr, turned.indices[None], turned.data)
@@ -160,7 +166,7 @@ class Sparse:
         else:
             cells = scan(values[None], None if weights is None else weights[None]).columns
             totals[:, filled] = np.add.reduceat(cells, firsts, axis=1)
-        if not self._stored_only:
+        if not self.stored_only:
             totals[1] += float(math.prod(self.shape) // self.shape[mode]) - lengths
         return totals
 
@@ -168,12 +174,12 @@ class Sparse:
         self, rule: Rule, factors: Factors, mode: int, with_loss: bool, by_row: bool
     ) -> tuple[Sums, np.ndarray]:
         divergence, own = rule.divergence, factors[mode].values
-        outputs = 2 if divergence and (self._stored_only or not self._plain) else 1
+        outputs = 2 if divergence and (self.stored_only or not self._plain) else 1
         sums, losses = self._pass(
             rule, [factor.values for factor in factors], mode, outputs, with_loss, by_row
         )
         denominator = sums[1] if outputs == 2 else None
-        if divergence and not self._stored_only:
+        if divergence and not self.stored_only:
             if rule.denominator is None:
                 of_zeros = other_gram(factors, mode).astype(rule.dtype) @ own
             else:
@@ -184,19 +190,28 @@ class Sparse:
     def _loss_of_zeros(self, rule: Rule, factors: Factors, by_row: bool = False) -> np.ndarray:
         """The loss if every cell were an observed zero, in parts: with `by_row`, one for each row."""
         first = factors[0]
-        if rule.divergence is None or self._stored_only:
+        if rule.divergence is None or self.stored_only:
             return np.zeros(1)
+        # The share of missing cells is subtracted from this. A margin for its rounding keeps the solver from
+        # gaining by an ever larger model in those cells.
+        margin = 1.0 if self._plain else 1 + 4 * float(np.finfo(rule.dtype).eps)
         if rule.denominator is not None:
-            return rule.denominator * (other_sums(factors, 0) @ (first.values if by_row else first.sums))
+            return (
+                margin
+                * rule.denominator
+                * (other_sums(factors, 0) @ (first.values if by_row else first.sums))
+            )
         gram = other_gram(factors, 0)
-        return ((gram @ first.values * first.values) if by_row else gram * first.gram).sum(axis=0) / 2
+        return ((gram @ first.values * first.values) if by_row else gram * first.gram).sum(axis=0) * (
+            margin / 2
+        )
 
     def _pass(
         self, rule: Rule, arrays: list[np.ndarray], mode: int, outputs: int, with_loss: bool, by_row: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         starts, others, values, weights = self._along(mode)
         modelled = rule.divergence is not None
-        job = Job(outputs, with_loss, self._plain, beyond_zeros=modelled and not self._stored_only)
+        job = Job(outputs, with_loss, self._plain, beyond_zeros=modelled and not self.stored_only)
         if mode not in self._patterns:
             self._patterns[mode] = pattern(starts, others)
         if (rule, job, mode) not in self._sources:
@@ -213,7 +228,7 @@ class Sparse:
     def _unfolding(self, mode: int) -> tuple["Sparse", np.ndarray]:
         """The unfolding without its empty columns, and the numbers of those that it keeps."""
         if mode not in self._unfoldings:
-            coordinates, (values, weights) = self.coordinates(), self._sorted[0][2:]
+            coordinates, (values, weights) = self.coordinates(), self.cells[2:]
             rows, sizes = coordinates.pop(mode), self.shape[:mode] + self.shape[mode + 1 :]
             fibers, columns = np.unique(cell_numbers(coordinates, sizes), return_inverse=True)
             shape = (self.shape[mode], max(len(fibers), 1))

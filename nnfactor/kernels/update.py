@@ -93,7 +93,7 @@ def _multiplicative_step(
             new[i] = min(max(ratio, least), most) if ratio == ratio and k >= fixed else one
         if exponent != 1:
             for i in range(size):
-                new[i] = power(new[i], real(exponent))
+                new[i] = min(max(power(new[i], real(exponent)), least), most)
         for i in range(size):
             sway = sways[i] if len(sways) > 1 else every_sway
             lifted = min(new[i] - one, one) * reach[i] / sway if sway > zero else zero

@@ -75,6 +75,11 @@ class Divergence(ABC):
         """Whether d(x, y) = (x - y)^2 / 2, which allows Gram matrices and HALS."""
         return False
 
+    @property
+    def needs_float64(self) -> bool:
+        """Whether its formulas cancel too much for float32, so that such data are fitted in float64."""
+        return False
+
     def simplified(self) -> "Divergence":
         """An equal divergence that is cheaper or declares more, for special values of the parameters."""
         return self

@@ -15,7 +15,8 @@ from nnfactor.kernels.factors import row_dots
 from nnfactor.kernels.update import Bounds
 from nnfactor.solve.penalties import Part, Penalties
 
-CEIL = float(__import__("os").environ.get("CEIL", 2))
+# No component may hold more than this many times a slice's total. At 2, audio models grew fivefold.
+_CEILING = 1.25
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Objective:
         return min(value, sys.float_info.max)
 
     def _ceiling(self, mode: int) -> np.ndarray:
-        """Twice each slice's total, wherever a column could buy its shape with false peaks: under a loss
+        """A little over each slice's total, wherever a column could buy its shape with false peaks: under a loss
         that charges little for overshoot, and in slices without data.
         """
         data, degrees = self.data, self.data.divergence.degrees
@@ -119,7 +120,7 @@ class Objective:
             return np.full(data.shape[mode], np.inf, data.dtype)
         exposed = (data.survey.slices[mode][1] == 0) | bool(degrees and degrees[0] < 0)
         totals = (data.slice_means[mode] + data.rule.fill) * float(math.prod(data.shape) // data.shape[mode])
-        return np.where(exposed, CEIL * totals, np.inf).astype(data.dtype)
+        return np.where(exposed, _CEILING * totals, np.inf).astype(data.dtype)
 
     def _quadratic_loss(self, factors: Factors, mode: int, sums: Sums) -> float:
         assert self._energy is not None

@@ -41,13 +41,11 @@ class Bound:
     """Under the auto objective, what its value is divided by."""
 
     def __call__(self, values: np.ndarray) -> Terms:
-        """Its terms at a (rank, size) array, in that layout."""
+        """Its terms at a (rank, size) array, as arrays that broadcast to it."""
         factor = values.T
         factor.flags.writeable = False
         value, numerator, denominator = self.evaluate(factor)
-        return Terms(
-            float(value), *(np.broadcast_to(terms, factor.shape).T for terms in (numerator, denominator))
-        )
+        return Terms(float(value), np.atleast_2d(numerator).T, np.atleast_2d(denominator).T)
 
 
 def _bind(penalty: Penalty, mode: int, data: Data, classes: np.ndarray | None, raw: bool) -> Evaluate:
@@ -84,7 +82,7 @@ class ShapePenalties:
                     penalty.strength / len(modes),
                 )
                 flat = bound(np.ones((rank, data.shape[mode]), data.dtype))
-                size = float((flat.numerator + flat.denominator).max()) or 1.0
+                size = float(np.max(flat.numerator + flat.denominator)) or 1.0
                 self.terms.append(replace(bound, size=size * rank * data.shape[mode]))
 
     def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:

@@ -34,6 +34,11 @@ class Problem:
     max_iter: int
     tol: float
 
+    def __post_init__(self) -> None:
+        for mode, columns in self.fixed.items():
+            if columns.shape[1] == self.rank:
+                _check_reach(self.data, mode, columns)
+
     @property
     def fixed_counts(self) -> list[int]:
         return [
@@ -50,6 +55,24 @@ class Problem:
         elif any(placement.penalty.strength for placement in self.placements):
             penalties = ShapePenalties(self.placements, data, self.rank, classes)
         return Solver(Objective(data, self.rank, self.fixed_counts, penalties), self.accelerated)
+
+
+def _check_reach(data: Data, mode: int, columns: np.ndarray) -> None:
+    """Raise if a fixed factor holds the model at zero where that makes the loss infinite."""
+    totals, weights = data.survey.slices[mode]
+    unreached = np.flatnonzero(~columns.any(axis=1) & ((weights if data.rule.fill else totals) > 0))
+    if not len(unreached):
+        return
+    with np.errstate(all="ignore"):
+        near, nearer = (
+            data.divergence.value(1.0, np.float64(y), *data.divergence.parameters) for y in (1e-15, 1e-30)
+        )
+    if not nearer < 1.5 * near:
+        raise ValueError(
+            f"fixed[{mode}] is zero in {len(unreached)} whole rows, the first at index {unreached[0]}, where the "
+            f"data are not, so the loss under {data.divergence!r} is infinite: drop or mask those slices, or "
+            "add a small number to the factor"
+        )
 
 
 class Saved(NamedTuple):
@@ -108,15 +131,16 @@ class Run:
         supplied = isinstance(problem.init, Supplied)
         as_given = problem.raw or (isinstance(problem.init, Supplied) and problem.init.weights is None)
         point = tidy(objective, self.state.point)
-        model = to_model(
-            objective, point, problem.fixed, normalise=not as_given, sort=not (supplied or problem.raw)
-        )
-        if not (
-            np.isfinite(model.weights).all() and all(math.isfinite(array.max()) for array in model.factors)
-        ):
-            raise ValueError(
-                f"the factors overflow {problem.data.result_dtype}: rescale the data, or pass them as float64"
-            )
+        # Factors as given may not fit their dtype. Normalised, they do, and the weights take the rest.
+        for normalise in (not as_given, not problem.raw):
+            with np.errstate(over="ignore"):
+                model = to_model(
+                    objective, point, problem.fixed, normalise, sort=not (supplied or problem.raw)
+                )
+            if all(math.isfinite(array.max()) for array in (model.weights, *model.factors)):
+                break
+        else:
+            raise ValueError(f"the factors overflow {problem.data.result_dtype}: rescale the data")
         if problem.data.all_zero:
             return model, 0.0, 0.0
         return model, point.loss * problem.data.loss_unit, objective.value(point)

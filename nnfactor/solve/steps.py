@@ -52,7 +52,9 @@ class Multiplicative:
             spread = max(a for _, a in degrees) - min(b for b, _ in degrees) if degrees else 1
             exponent = self._bold_exponent or 1 / (spread or 1)
         if numerator.dtype != values.dtype or denominator.dtype != values.dtype:
-            numerator, denominator = _to_working_precision(numerator, denominator, values.dtype)
+            # Raw penalties come in float64 and at any size, and only the ratio matters.
+            numerator = np.divide(numerator, denominator, out=np.empty_like(values), casting="same_kind")
+            denominator = np.ones((len(values), 1), values.dtype)
         return multiplicative_step(values, numerator, denominator, exponent / 2**caution, lift, bounds)
 
 
@@ -60,11 +62,13 @@ def bold_exponent(divergence: Divergence, rank: int) -> float:
     """The exponent that takes one cell's model to its data in a step, or more where components compete."""
     numerator, denominator = divergence.terms(1.0, 1.001, *divergence.parameters)
     slope = math.log(denominator / numerator, 1.001) if 0 < numerator < denominator else 1.0
-    return (_OVERSHOOT if rank > 1 else 1) / max(round(slope, 2), 0.5)
+    # Only degrees vouch for a slope that small holding elsewhere too.
+    slope = float(f"{slope:.3g}") if divergence.degrees else max(slope, 0.5)
+    return (_OVERSHOOT if rank > 1 else 1) / slope
 
 
 def reach(data: Data, mode: int, rank: int) -> np.ndarray:
-    """A small part of the sum over components of factor * denominator, for each slice, were its model flat."""
+    """For each slice, a small part of factor * denominator summed over components, were its model flat."""
     divergence, means = data.divergence, data.slice_means[mode].astype(np.float64)
     typical = data.mean * divergence.terms(data.mean, data.mean, *divergence.parameters)[1]
     cells = data.survey.slices[mode][1] * data.rule.weight_scale
@@ -89,14 +93,6 @@ def _quadratic_root(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
     rootless = denominator == 0
     numerator[rootless], denominator[rootless] = np.sqrt(np.abs(ups[rootless])), np.sqrt(downs[rootless])
     return numerator, denominator
-
-
-def _to_working_precision(
-    numerator: np.ndarray, denominator: np.ndarray, dtype: np.dtype
-) -> tuple[np.ndarray, ...]:
-    """Raw penalties come in float64 and at any size, and only the ratio matters."""
-    size = np.abs(numerator) + denominator + np.finfo(np.float64).tiny
-    return tuple(np.ascontiguousarray(terms / size, dtype) for terms in (numerator, denominator))
 
 
 class Hals:

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 
-from nnfactor.plugin import Degrees, Divergence, Domain, check_number, power
+from nnfactor.plugin import Degrees, Divergence, Domain, power
 from nnfactor_plugins.beta import KL
+from nnfactor_plugins.family import Family
 from nnfactor_plugins.reverse import ReverseKL
 
 
 @dataclass(frozen=True)
-class Alpha(Divergence):
+class Alpha(Family):
     """d(x, y) = (v x + (1 - v) y - x^v y^(1 - v)) / (v (1 - v)) for any v = `alpha`."""
 
     alpha: float
     homogeneity = 1
-
-    def __post_init__(self) -> None:
-        check_number(self, "alpha")
 
     @property
     def domain(self) -> Domain:
@@ -33,8 +31,9 @@ class Alpha(Divergence):
     def zero_adds_nothing(self) -> bool:
         return self.alpha > 0
 
-    def simplified(self) -> Divergence:
-        return {1.0: KL(), 0.0: ReverseKL()}.get(self.alpha, self)
+    @property
+    def special_cases(self) -> dict[float, Divergence]:
+        return {1.0: KL(), 0.0: ReverseKL()}
 
     @staticmethod
     def value(x: float, y: float, alpha: float) -> float:

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from nnfactor.plugin import Degrees, Divergence, Domain, check_number, log, power
+from nnfactor.plugin import Degrees, Divergence, Domain, log, power
+from nnfactor_plugins.family import Family
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,10 @@ class IS(Divergence):
 
 
 @dataclass(frozen=True)
-class Beta(Divergence):
+class Beta(Family):
     """d(x, y) = (x^B + (B - 1) y^B - B x y^(B - 1)) / (B (B - 1)) for any B = `beta`."""
 
     beta: float
-
-    def __post_init__(self) -> None:
-        check_number(self, "beta")
 
     @property
     def domain(self) -> Domain:
@@ -83,8 +81,9 @@ class Beta(Divergence):
     def homogeneity(self) -> float:
         return self.beta
 
-    def simplified(self) -> Divergence:
-        return {2: LeastSquares(), 1: KL(), 0.5: _SquareRoot(), 0: IS()}.get(self.beta, self)
+    @property
+    def special_cases(self) -> dict[float, Divergence]:
+        return {2: LeastSquares(), 1: KL(), 0.5: _SquareRoot(), 0: IS()}
 
     @staticmethod
     def value(x: float, y: float, beta: float) -> float:

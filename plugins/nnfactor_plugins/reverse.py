@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnfactor.plugin import Degrees, Divergence, Domain, check_number, log, power
+from nnfactor.plugin import Degrees, Divergence, Domain, log, power
 from nnfactor_plugins.beta import LeastSquares
+from nnfactor_plugins.family import Family
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,10 @@ class ReverseIS(Divergence):
 
 
 @dataclass(frozen=True)
-class ReverseBeta(Divergence):
+class ReverseBeta(Family):
     """(y^B + (B - 1) x^B - B y x^(B - 1)) / (B (B - 1)) for any B = `beta`."""
 
     beta: float
-
-    def __post_init__(self) -> None:
-        check_number(self, "beta")
 
     @property
     def domain(self) -> Domain:
@@ -69,8 +67,9 @@ class ReverseBeta(Divergence):
     def homogeneity(self) -> float:
         return self.beta
 
-    def simplified(self) -> Divergence:
-        return {2: LeastSquares(), 1: ReverseKL(), 0: ReverseIS()}.get(self.beta, self)
+    @property
+    def special_cases(self) -> dict[float, Divergence]:
+        return {2: LeastSquares(), 1: ReverseKL(), 0: ReverseIS()}
 
     @staticmethod
     def value(x: float, y: float, beta: float) -> float:
