@@ -226,7 +226,10 @@ def _grouped(params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def _changed(kind: str, value: Any, changes: Mapping[str, Any]) -> Any:
     """A copy of a plugin, of a name's plugin or of a collection of them, with `changes`."""
     if isinstance(value, str):
-        return _BUILDERS[kind](value, **changes)
+        try:
+            value = _BUILDERS[kind](value)
+        except TypeError:  # It has parameters without defaults, such as beta.
+            return _BUILDERS[kind](value, **changes)
     members = _members(value)
     known = {str(key): key for key in (_fields(value) if members is None else members)}
     for key in changes:

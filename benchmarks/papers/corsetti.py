@@ -70,4 +70,6 @@ def accuracies(
         for setting in settings
         for number, (train, test) in enumerate(splits[setting.data])
     ]
-    return harness.spread(jobs, options.jobs, "fits")
+    # Split by split, so that a run that is stopped early still covers every setting.
+    jobs.sort(key=lambda job: job.args[2] / n_splits[job.args[0].data])
+    return harness.spread(jobs, options, "fits")

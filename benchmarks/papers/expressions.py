@@ -34,7 +34,7 @@ FIGURES = {
 
 
 def five_folds(kind: str, labels: np.ndarray, people: np.ndarray, seed: int) -> list[np.ndarray]:
-    """The test sets: a fifth of each expression, as in the paper, or all the images of a fifth of the people."""
+    """The test sets: a fifth of each expression, as in the paper, or a fifth of the people."""
     if kind == FOLDS[0]:
         return [test for _, test in StratifiedKFold(5, shuffle=True, random_state=seed).split(labels, labels)]
     names = np.unique(people)
@@ -72,12 +72,12 @@ def measure(options: harness.Options) -> pd.DataFrame:
     )
     jobs = [
         partial(trial, images, people, folds, method, rank, sweeps, seed)
+        for seed in range(repeats)
         for rank in reversed(ranks)
         for folds in FOLDS
         for method in zafeiriou.METHODS
-        for seed in range(repeats)
     ]
-    return harness.spread(jobs, options.jobs, "cross-validations")
+    return harness.spread(jobs, options, "cross-validations")
 
 
 def report(results: pd.DataFrame) -> tuple[str, dict[str, Figure]]:

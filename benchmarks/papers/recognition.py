@@ -1,4 +1,4 @@
-"""Recognition on the 2018 paper's images: pipelines are chosen on some splits, then run once on fresh ones."""
+"""Recognition on the 2018 paper's images: pipelines are chosen on some splits and run once on others."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -44,7 +44,15 @@ def features(method: str, images: Faces, train: np.ndarray, rank: int, sweeps: i
     if method == "PCA":
         return baselines.eigenfaces(images.images, train, rank)
     samples = faces.flat(images.images) if "NMF" in method else images.images
-    model = NTF(rank, features="orthogonal", max_iter=sweeps, tol=0, progress=False, **FACTORIZATIONS[method])
+    model = NTF(
+        rank,
+        features="orthogonal",
+        init="random",
+        max_iter=sweeps,
+        tol=0,
+        progress=False,
+        **FACTORIZATIONS[method],
+    )
     return model.fit(samples[train], images.labels[train]).transform(samples)
 
 
@@ -106,7 +114,7 @@ def measure(options: harness.Options) -> pd.DataFrame:
             for data, kind, method, rank, shrinkages in pipelines
             for number, split in enumerate(splits[data])
         ]
-        return harness.spread(jobs, options.jobs, title)
+        return harness.spread(jobs, options, title)
 
     ranks = {**dict.fromkeys(FACTORIZATIONS, RANKS), "PCA": PCA_RANKS}
     shrinkages = SHRINKAGES[:2] if options.quick else SHRINKAGES
@@ -131,12 +139,13 @@ def report(results: pd.DataFrame) -> tuple[str, dict[str, Figure]]:
             lines.append([data, kind, *(harness.with_error(scores[kind, each]) for each in FAMILIES)])
             settings.append([data, kind, *(_describe(chosen.loc[data, kind, each]) for each in FAMILIES[1:])])
         ours, rival = (chosen.accuracy[data].xs(each, level="family").idxmax() for each in FAMILIES[:1:-1])
+        own, baseline = (ours, FAMILIES[3]), (rival, FAMILIES[2])
         verdicts.append(
-            f"**{data}**: the development splits chose {ours}, {_describe(chosen.loc[data, ours, FAMILIES[3]])}. "
-            f"On the fresh splits it scores {harness.with_error(scores[ours, FAMILIES[3]])} "
-            f"({fresh.without_twins[data, ours, FAMILIES[3]].mean():.1f} without test images that have a twin in "
+            f"**{data}**: the development splits chose {ours}, {_describe(chosen.loc[data, *own])}. "
+            f"On the fresh splits it scores {harness.with_error(scores[own])} "
+            f"({fresh.without_twins[data, *own].mean():.1f} without the test images that have a twin in "
             f"training), against the paper's {published}. Its lead over the chosen PCA + LDA ({rival}) is "
-            f"{harness.with_error(scores[ours, FAMILIES[3]] - scores[rival, FAMILIES[2]])}."
+            f"{harness.with_error(scores[own] - scores[baseline])}."
         )
         for offset, each in enumerate(FAMILIES):
             means = scores.xs(each, level="family").groupby("input").agg(["mean", "sem"]).loc[list(INPUTS)]

@@ -117,12 +117,12 @@ def measure(options: harness.Options) -> pd.DataFrame:
     )
     jobs = [
         partial(trial, name, images, method, rank, sweeps, seed)
+        for seed in range(n_splits)
         for method in (CLASS_SPECIFIC, *zafeiriou.METHODS)
         for name, images in sets.items()
         for rank in ranks
-        for seed in range(n_splits)
     ]
-    return harness.spread(jobs, options.jobs, "fits")
+    return harness.spread(jobs, options, "fits")
 
 
 def report(results: pd.DataFrame) -> tuple[str, dict[str, Figure]]:

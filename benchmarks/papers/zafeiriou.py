@@ -116,7 +116,7 @@ def feature_table(best: pd.DataFrame, score: str) -> str:
 def against_rank(
     results: pd.DataFrame, by: str, score: str, label: str, figures: dict[str, list[tuple[str, str]]]
 ) -> Figure:
-    """A row of the paper's figures for each value of `by`. Colours are methods and dashes kinds of feature."""
+    """A row of the paper's figures for each value of `by`. Colours are methods, and dashes features."""
     groups = results.groupby(by)
     figure, axes = harness.panels(len(groups), len(figures), height=3.8, sharey="row")
     for row, (name, rows) in zip(axes, groups, strict=True):
