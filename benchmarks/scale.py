@@ -7,6 +7,7 @@ import argparse
 import functools
 import itertools
 import multiprocessing
+import os
 import resource
 import statistics
 import tempfile
@@ -114,6 +115,8 @@ def cap(path: Path) -> Iterator[str]:
         "HDF5": (fit_file, path.with_suffix(".h5")),
         "Zarr": (fit_file, path.with_suffix(".zarr")),
     }
+    # Or the children's OpenBLAS would reserve buffers for every core, which the cap counts.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     for name, job in jobs.items():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
             loss, seconds = child.submit(capped, limit, functools.partial(*job)).result()

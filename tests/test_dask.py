@@ -18,7 +18,6 @@ import zarr
 from distributed import Client, LocalCluster, get_task_stream
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_out_of_core import COUNTS, FLOAT, MASK, SHAPE, WEIGHTS, X, assert_same_fit, fit
 
 from nnfactor import available
 from nnfactor.data import chunked, scheduled, tiling
@@ -27,6 +26,7 @@ from nnfactor.data.intake import Input
 from nnfactor.kernels.cells import Rule
 from nnfactor.kernels.threads import available_threads
 from nnfactor_plugins import Beta, Bregman
+from test_out_of_core import COUNTS, FLOAT, MASK, SHAPE, WEIGHTS, X, assert_same_fit, fit
 
 UNEVEN = ((1, 0, 7, 5), (8, 3), (9, 0))
 THIN = X * (COUNTS > 4)
@@ -89,9 +89,9 @@ def test_missing_cells_and_weights():
             assert_same_fit(fit(chunks_of(X), 2, mask=wrap(mask), cell_weights=wrap(weights)), expected)
 
 
-@pytest.mark.parametrize("convert", [sparse.COO, scipy.sparse.csr_array, scipy.sparse.csc_matrix])
+@pytest.mark.parametrize("convert", [sparse.COO, scipy.sparse.coo_array, scipy.sparse.csc_matrix])
 def test_sparse_chunks(convert):
-    values, mask = (THIN, MASK) if convert is sparse.COO else (THIN[..., 0], MASK[..., 0])
+    values, mask = (THIN[..., 0], MASK[..., 0]) if convert is scipy.sparse.csc_matrix else (THIN, MASK)
     data, whole = chunks_of(values, convert), scipy.sparse.coo_array(values)
     for options in (
         {"divergence": "kl", "penalty": "zellner", "init": "svd"},
@@ -102,8 +102,8 @@ def test_sparse_chunks(convert):
     ):
         model = fit(whole, 2, **options)
         assert_same_fit(fit(data, 2, **options), model)
-    assert_same_fit(fit(data, 2, mask=chunks_of(mask, convert)), model)
-    assert_same_fit(fit(whole, 2, mask=chunks_of(mask, convert)), model)
+    for each in (data, whole, values):
+        assert_same_fit(fit(each, 2, mask=chunks_of(mask, convert, (5, 5, 5))), model)
     np.testing.assert_allclose(model.transform(data), model.transform(whole), rtol=1e-6)
     np.testing.assert_allclose(model.impute(data, mask="stored"), model.impute(whole, mask="stored"))
 

@@ -18,6 +18,10 @@ def is_dask(array: Any) -> bool:
     return is_instance(array, "dask.array", "Array")
 
 
+def has_sparse_chunks(array: Any) -> bool:
+    return is_dask(array) and is_sparse(array._meta)
+
+
 def is_lazy(array: Any) -> bool:
     """Whether this is read by slicing, as Zarr arrays, HDF5 datasets and Dask arrays are."""
     return hasattr(array, "chunks") and isinstance(getattr(array, "dtype", None), np.dtype)
@@ -28,13 +32,6 @@ def is_mapped(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return is_mapped(array.base)
     return isinstance(array.obj if isinstance(array, memoryview) else array, mmap.mmap)
-
-
-def loaded(array: Any) -> Any:
-    """A lazy array's values, and any other array as it is."""
-    if is_dask(array):
-        return array.compute()
-    return array[...] if is_lazy(array) else array
 
 
 def as_array(array: Any, name: str) -> Any:

@@ -1,13 +1,15 @@
 """Reads a user's sparse arrays, in any format, as coordinates and values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from nnfactor._extras import require
 from nnfactor.data import checks
 from nnfactor.data.sparse import Cells, Sparse, cell_numbers, stays_sparse
-from nnfactor.data.tiling import Place, everything, shape_of, within
+from nnfactor.data.tiling import Place, chunks_in, everything, shape_of, within
 from nnfactor.plugin import Divergence
 
 Coordinates = tuple[np.ndarray, ...]
@@ -31,7 +33,7 @@ def sparse_storage(
         coordinates = stored_cells(limits[0])[0]
         values, stored_only = values_at(array, coordinates), True
     elif mask is not None:
-        return _with_holes(shape, coordinates, values, checks.observation_weights(checks.loaded(mask), None))
+        return _with_holes(shape, coordinates, values, checks.observation_weights(loaded(mask), None))
     mask, weights = (
         None if each is None else values_at(each, coordinates, shape) for each in (mask, weights)
     )
@@ -68,7 +70,7 @@ def stored_cells(array: Any) -> tuple[Coordinates, np.ndarray]:
 def values_at(array: Any, coordinates: Coordinates, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """The cells of a sparse array, or of a dense one that broadcasts to `shape`, at `coordinates`."""
     if not checks.is_sparse(array):
-        return np.broadcast_to(np.ma.filled(checks.loaded(array), 0), shape or array.shape)[coordinates]
+        return np.broadcast_to(np.ma.filled(loaded(array), 0), shape or array.shape)[coordinates]
     stored, values = stored_cells(array)
     numbers = cell_numbers(
         [np.concatenate(pair) for pair in zip(stored, coordinates, strict=True)], array.shape
@@ -76,6 +78,29 @@ def values_at(array: Any, coordinates: Coordinates, shape: tuple[int, ...] | Non
     have, want = np.append(numbers[: len(values)], np.iinfo(np.int64).max), numbers[len(values) :]
     places = np.searchsorted(have, want)
     return np.where(have[places] == want, np.append(values, values.dtype.type(0))[places], 0)
+
+
+def loaded(array: Any) -> Any:
+    """A lazy array's values, and any other array as it is."""
+    if not checks.is_dask(array):
+        return array[...] if checks.is_lazy(array) else array
+    if not checks.has_sparse_chunks(array):
+        return array.compute()
+    indices, places = zip(*chunks_in(array.chunks), strict=True)
+    chunks = array.to_delayed()
+    computed = require("dask", "dask").compute(*(chunks[index] for index in indices))
+    return assembled(everything(array.shape), places, *computed)
+
+
+def assembled(place: Place, places: Sequence[Place], *chunks: Any) -> Any:
+    """The cells at `place`, as one sparse array, from the chunks that lie at `places`."""
+    found = [stored_cells(c if checks.is_sparse(c) else scipy.sparse.coo_array(c)) for c in chunks]
+    shifted = (
+        [i.astype(np.int64) + span.start for i, span in zip(coordinates, own, strict=True)]
+        for (coordinates, _), own in zip(found, places, strict=True)
+    )
+    coordinates = [np.concatenate(indices) for indices in zip(*shifted, strict=True)]
+    return _inside(place, coordinates, np.concatenate([values for _, values in found]))
 
 
 def sliceable(array: Any) -> Any:
@@ -87,12 +112,8 @@ def dense_part(array: Any, place: Place) -> Any:
     """The cells of a `sliceable` array at `place`, as a NumPy array or a masked one."""
     if array is None:
         return None
-    part = checks.loaded(array[within(array, place)])
-    if not checks.is_sparse(part):
-        return part
-    return (
-        part if isinstance(array, _SparseSlices) else _SparseSlices(part)[everything(part.shape)]
-    ).toarray()
+    part = loaded(array[within(array, place)])
+    return part.toarray() if scipy.sparse.issparse(part) else part
 
 
 class _SparseSlices:
@@ -101,13 +122,19 @@ class _SparseSlices:
         self._coordinates, self._values = stored_cells(array)
 
     def __getitem__(self, place: Place) -> Any:
-        first, shape = self._coordinates[0], shape_of(place)
+        first = self._coordinates[0]
         # Bounds of the indices' own type, or every search would convert all of them.
         ends = np.array([place[0].start, place[0].stop - 1], first.dtype)
         rows = slice(first.searchsorted(ends[0]), first.searchsorted(ends[1], "right"))
-        local = [i[rows].astype(np.int64) - s.start for i, s in zip(self._coordinates, place, strict=True)]
-        inside = np.logical_and.reduce([(i >= 0) & (i < size) for i, size in zip(local, shape, strict=True)])
-        return scipy.sparse.coo_array((self._values[rows][inside], tuple(i[inside] for i in local)), shape)
+        return _inside(place, [indices[rows] for indices in self._coordinates], self._values[rows])
+
+
+def _inside(place: Place, coordinates: Sequence[np.ndarray], values: np.ndarray) -> Any:
+    """Those of the cells that lie in `place`, as a sparse array of its shape."""
+    shape = shape_of(place)
+    local = [i.astype(np.int64) - span.start for i, span in zip(coordinates, place, strict=True)]
+    inside = np.logical_and.reduce([(i >= 0) & (i < size) for i, size in zip(local, shape, strict=True)])
+    return scipy.sparse.coo_array((values[inside], tuple(i[inside] for i in local)), shape)
 
 
 def _canonical_rows(array: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnfactor.data import checks, tiling
 from nnfactor.data.chunked import Chunked, in_memory
-from nnfactor.data.coordinates import dense_part, sliceable, sparse_storage, stored_cells
+from nnfactor.data.coordinates import dense_part, loaded, sliceable, sparse_storage, stored_cells
 from nnfactor.data.dense import Dense
 from nnfactor.data.scheduled import Scheduled, map_slabs
 from nnfactor.data.sparse import Sparse
@@ -41,8 +41,10 @@ class Input:
             raise ValueError('mask="stored" needs sparse data; in a dense array, mark missing cells with NaN')
         self.mask = None if self.stored_only else checks.companion(mask, "mask", self.shape)
         self.weights = checks.companion(cell_weights, "cell_weights", self.shape)
-        if self.sparse:  # Whether these are sparse too decides which cells are observed.
-            self.mask, self.weights = (a.compute() if checks.is_dask(a) else a for a in self._arrays[1:])
+        if not checks.is_dask(self.array):  # What the sparse paths ask of an array needs it whole.
+            self.mask, self.weights = (
+                loaded(each) if checks.has_sparse_chunks(each) else each for each in (self.mask, self.weights)
+            )
 
     def storage(self, divergence: Divergence | None, rank: int) -> Storage:
         """The cheapest way to pass over these data under `divergence`, or for products alone."""
@@ -62,14 +64,10 @@ class Input:
             return iter([work(stored.with_first(mode))])
         return map(work, self._dense_samples(mode))
 
-    def samples(self, divergence: Divergence, mode: int) -> Iterator[Block]:
-        """The runs that `map_samples` works on."""
-        return self.map_samples(lambda block: block, divergence, mode)
-
     def dense(self) -> tuple[np.ndarray, np.ndarray]:
         """All the values as one dense array, and where they are observed."""
         if checks.is_dask(self.array):
-            return _of_chunks(self.stored_only, *map(checks.loaded, self._arrays)).dense()
+            return _of_chunks(self.stored_only, *map(loaded, self._arrays)).dense()
         values, weights = self.read(tiling.everything(self.shape))
         observed = values == values
         if self.stored_only:

@@ -1,8 +1,6 @@
 """A Dask array, whose blocks are worked on by whichever scheduler is active."""
 
 import functools
-import itertools
-import operator
 import os
 import sys
 import uuid
@@ -13,14 +11,12 @@ import numpy as np
 
 from nnfactor._extras import require
 from nnfactor.data import checks, tiling
-from nnfactor.data.coordinates import sliceable
+from nnfactor.data.graphs import Graph, on_chunks, reference, task
 from nnfactor.data.names import is_instance
 from nnfactor.data.storage import Part
 from nnfactor.data.tiled import Request, Tiled, add
-from nnfactor.data.tiling import Place, cuts
+from nnfactor.data.tiling import cuts
 from nnfactor.kernels.threads import available_threads, limit_threads
-
-Graph = dict[Hashable, Any]
 
 # How many partial sums one task adds up.
 FAN_IN = 8
@@ -34,9 +30,11 @@ class Scheduled(Tiled):
 
     def __init__(self, arrays: Sequence[Any], open_block: Callable[..., Part]) -> None:
         self._scheduler = _Scheduler(arrays[0])
-        places, keys, graph = _on_chunks(arrays, functools.partial(_Opened, open_block), "open")
+        places, keys, graph = on_chunks(
+            arrays, arrays[0].chunks, functools.partial(_Opened, open_block), "open"
+        )
         super().__init__(arrays[0].shape, places)
-        self._blocks, self._graph = list(map(_reference, keys)), Graph()
+        self._blocks, self._graph = list(map(reference, keys)), Graph()
         if self._scheduler.client:
             # A future is computed again from its graph when its worker is lost. Scattered data could not be.
             self._blocks = self._scheduler.start(graph, keys)
@@ -57,16 +55,16 @@ class Scheduled(Tiled):
         """A graph that adds up each group's answers in a tree, and the trees' roots."""
         graph, roots, token = dict(self._graph), [], uuid.uuid4().hex
 
-        def task(name: str, *call: Any) -> Hashable:
+        def step(name: str, *call: Any) -> Hashable:
             key = f"nnfactor-{name}-{token}", len(graph)
-            graph[key] = _task(key, *call)
+            graph[key] = task(key, *call)
             return key
 
         for group in groups:
-            level = [task("pass", _answer, work, self._blocks[n], *shared) for n, work, shared in group]
+            level = [step("pass", _answer, work, self._blocks[n], *shared) for n, work, shared in group]
             while len(level) > 1:
                 level = [
-                    task("sum", _add_all, *map(_reference, level[some])) for some in cuts(len(level), FAN_IN)
+                    step("sum", _add_all, *map(reference, level[some])) for some in cuts(len(level), FAN_IN)
                 ]
             roots += level
         return graph, roots
@@ -75,11 +73,11 @@ class Scheduled(Tiled):
 def map_slabs(arrays: Sequence[Any], mode: int, work: Callable[..., Any]) -> Iterator[Any]:
     """`work` on the chunks of `arrays`, once they are runs of whole slices along `mode`, in order."""
     array, lengths = arrays[0], [length for length in arrays[0].chunks[mode] if length]
-    if not checks.is_sparse(array._meta):
+    if not checks.has_sparse_chunks(array):
         step = tiling.slab(array.shape, array.dtype.itemsize, mode, None)[mode]
         lengths = [part for length in lengths for part in tiling.shape_of(tuple(cuts(length, step)))]
-    chunks = [tuple(lengths) if m == mode else (size,) for m, size in enumerate(array.shape)]
-    _, keys, graph = _on_chunks([_rechunked(array, chunks), *arrays[1:]], work, "slab")
+    grid = [tuple(lengths) if m == mode else (size,) for m, size in enumerate(array.shape)]
+    _, keys, graph = on_chunks(arrays, grid, work, "slab")
     scheduler = _Scheduler(array)
     # A few at a time: a chunk that every slab needs is then read again, where else all would be held.
     for some in cuts(len(keys), 2 * scheduler.threads):
@@ -121,62 +119,6 @@ class _Opened:
 
     def __sizeof__(self) -> int:
         return self._bytes
-
-
-def _on_chunks(
-    arrays: Sequence[Any], work: Callable[..., Any], name: str
-) -> tuple[list[Place], list[Hashable], Any]:
-    """The places of the first array's chunks that have cells, keys for `work` on each, and their graph."""
-    grid = arrays[0].chunks
-    arrays = [_rechunked(array, grid) if checks.is_dask(array) else array for array in arrays]
-    optimized = iter(require("dask", "dask").optimize(*filter(checks.is_dask, arrays)))
-    arrays = [next(optimized) if checks.is_dask(array) else sliceable(array) for array in arrays]
-    edges = [np.cumsum((0, *lengths)).tolist() for lengths in grid]
-    places: list[Place] = []
-    layer, name = Graph(), f"nnfactor-{name}-{uuid.uuid4().hex}"
-    for index in itertools.product(*(np.flatnonzero(lengths).tolist() for lengths in grid)):
-        place = tuple(slice(edge[i], edge[i + 1]) for edge, i in zip(edges, index, strict=True))
-        key, chunks = (name, len(places)), (_chunk(array, index, place) for array in arrays)
-        layer[key] = _task(key, _checked, work, place, *chunks)
-        places.append(place)
-    graphs = require("dask.highlevelgraph", "dask").HighLevelGraph
-    return places, list(layer), graphs.from_collections(name, layer, list(filter(checks.is_dask, arrays)))
-
-
-def _rechunked(array: Any, grid: Sequence[tuple[int, ...]]) -> Any:
-    chunks = tuple(
-        lengths if sum(lengths) == size else (1,) for lengths, size in zip(grid, array.shape, strict=True)
-    )
-    # The other method, peer to peer, takes neither sparse nor masked chunks.
-    return array if chunks == array.chunks else array.rechunk(chunks, method="tasks")
-
-
-def _chunk(array: Any, index: tuple[int, ...], place: Place) -> Any:
-    """What stands in a task for the part of `array` at `place`."""
-    if checks.is_dask(array):
-        own = (i if count > 1 else 0 for i, count in zip(index, array.numblocks, strict=True))
-        return _reference((array.name, *own))
-    if checks.is_lazy(array):
-        return _task(None, operator.getitem, array, tiling.within(array, place))
-    return None if array is None else array[tiling.within(array, place)]
-
-
-def _task(key: Hashable, function: Callable[..., Any], *arguments: Any) -> Any:
-    return require("dask.task_spec", "dask").Task(key, function, *arguments)
-
-
-def _reference(key: Hashable) -> Any:
-    return require("dask.task_spec", "dask").TaskRef(key)
-
-
-def _checked(work: Callable[..., Any], place: Place, *chunks: Any) -> Any:
-    if np.shape(chunks[0]) != tiling.shape_of(place):
-        raise ValueError(
-            f"a chunk of the Dask array has shape {np.shape(chunks[0])}, but the array declares "
-            f"{tiling.shape_of(place)}; give the true sizes as chunks= where it is made"
-        )
-    with limit_threads(1):
-        return work(*chunks)
 
 
 def _answer(work: Callable[..., Any], opened: _Opened, *shared: Any) -> Any:

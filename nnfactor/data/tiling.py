@@ -2,10 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 Place = tuple[slice, ...]
+Grid = Sequence[tuple[int, ...]]
+"""The lengths of the chunks along each mode."""
 
 # What one block may take in the working precision. The other buffers of a pass are sized from it.
 BLOCK_BYTES = 2**26
@@ -33,6 +35,13 @@ def cuts(size: int, step: int) -> list[slice]:
 def tile(shape: Sequence[int], block: Sequence[int]) -> list[Place]:
     """The places of the blocks that cover `shape`, in C order."""
     return list(itertools.product(*map(cuts, shape, block)))
+
+
+def chunks_in(grid: Grid) -> Iterator[tuple[tuple[int, ...], Place]]:
+    """The index and the place of each chunk that is not empty, in C order."""
+    edges = [[0, *itertools.accumulate(lengths)] for lengths in grid]
+    for index in itertools.product(*([i for i, length in enumerate(lengths) if length] for lengths in grid)):
+        yield index, tuple(slice(edge[i], edge[i + 1]) for edge, i in zip(edges, index, strict=True))
 
 
 def block_shape(
