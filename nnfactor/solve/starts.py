@@ -104,7 +104,7 @@ def _from_singular_vectors(data: Data, rank: int, rng: np.random.Generator) -> l
     for array, vector, sign in zip(arrays, signed, signs, strict=True):
         part = np.maximum(vector * sign[:, None], 0) * values[:, None] ** (1 / len(arrays))
         dust = 2 * _LIFT * part.mean(axis=1, keepdims=True) * rng.random(part.shape)
-        array[: len(part)] = np.where(part > 0, part, dust)
+        array[: len(part)] = np.maximum(part, dust)
     return arrays
 
 
