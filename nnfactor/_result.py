@@ -156,7 +156,7 @@ def load(path: str | os.PathLike[str], *, divergence: str | Divergence | None = 
     """Open a fit that `save` wrote. Nothing in the file is run or imported.
 
     `divergence` stands in for the saved one where that cannot be rebuilt, such as a `Bregman` of your own
-    functions. Only `transform(method="fit")`, and `impute` of new samples, need it.
+    functions. Only `transform(method="fit")` and `impute` may need it.
     """
     fit = Factorization(**_saving.read_fields(path))
     return fit if divergence is None else replace(fit, divergence=arguments.divergence(divergence))

@@ -61,7 +61,8 @@ def _from_rows(rows: list[list[str]], samples: np.ndarray | None, key: str | Non
         raise ValueError(f"sample {unknown[0]}, counting from 0, has no class, and every sample needs one")
     if len(set(classes)) == len(classes):
         raise ValueError(
-            "no two samples share a class; if it has several columns, name the separator with --sep"
+            "no two samples share a class; if it has several columns, separate them with commas in a .csv "
+            "file, with tabs in any other, or as --sep says for INPUT"
         )
     return classes
 
