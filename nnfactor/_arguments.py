@@ -120,7 +120,7 @@ def classes(labels: Any, shape: tuple[int, ...], sample_mode: int) -> np.ndarray
             f"there are {len(found)} labels, "
             f"but sample_mode={sample_mode} has {shape[sample_mode]} samples{hint}"
         )
-    if any(isinstance(label, float) and math.isnan(label) for label in numbered):
+    if any(isinstance(label, numbers.Real) and math.isnan(label) for label in numbered):
         raise ValueError("labels holds NaN: every sample needs a class")
     return found
 
@@ -131,6 +131,8 @@ def fixed_columns(fixed: Any, shape: tuple[int, ...], rank: int) -> dict[int, np
     found = {}
     for key, columns in (fixed or {}).items():
         mode = mode_number(key, "a mode in fixed", len(shape))
+        if mode in found:
+            raise ValueError(f"fixed names mode {mode} twice")
         found[mode] = _factor(columns, f"fixed[{key}]", mode, shape[mode], range(1, rank + 1))
     if len(found) == len(shape) and all(columns.shape[1] == rank for columns in found.values()):
         raise ValueError("fixed holds every column of every mode, which leaves nothing to fit")
@@ -169,6 +171,8 @@ def init(value: Any, shape: tuple[int, ...], rank: int) -> str | Supplied:
 
 
 def _factor(value: Any, name: str, mode: int, size: int, columns: range) -> np.ndarray:
+    if checks.is_sparse(value):
+        raise TypeError(f"{name} must be a dense array, not a sparse one")
     array = np.asarray(checks.as_array(value, name))
     if array.ndim != 2 or len(array) != size or array.shape[1] not in columns:
         width = f"up to {columns[-1]}" if len(columns) > 1 else columns[-1]

@@ -115,6 +115,8 @@ def factorize(
     )
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function or None, not {callback!r}")
+    if not isinstance(progress, bool | None):
+        raise TypeError(f"progress must be True, False or None, not {progress!r}")
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise TypeError(f"checkpoint must be the path of a file or None, not {checkpoint!r}")
 

@@ -38,7 +38,7 @@ class Stratum(NamedTuple):
 
 
 def check_splittable(given: Input) -> None:
-    if checks.is_dask(given.array) and checks.is_sparse(given.array._meta):
+    if checks.has_sparse_chunks(given.array):
         raise TypeError(
             "cells cannot be held out of a Dask array with sparse blocks; "
             "pass data.compute(), or that of a part of it, which stays sparse"

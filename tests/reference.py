@@ -256,7 +256,7 @@ class Problem(NamedTuple):
             old = factors[mode]
             factors[mode] = old * ratio([own, *extra], halvings)
             if self.penalties and not self.raw and own.b < 0:
-                ceiling = 2 * unfold(seen, mode).sum(axis=1)[:, None] / basis(factors, mode).sum(axis=0)
+                ceiling = 1.25 * unfold(seen, mode).sum(axis=1)[:, None] / basis(factors, mode).sum(axis=0)
                 factors[mode] = np.minimum(factors[mode], np.maximum(old, ceiling))
             factors = self._pinned(factors)
         return factors

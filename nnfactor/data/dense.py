@@ -21,7 +21,8 @@ _SLAB_CELLS = 2**19
 
 class Dense:
     """`values` of any dtype that Numba reads, with optional `weights` of the same shape. Neither is copied,
-    unless small or with strides that allow no view as a matrix. With `by_sample`, the matrix's rows are mode 0's slices.
+    unless it is small or its strides allow no view as a matrix. With `by_sample`, the matrix's rows are mode
+    0's slices.
     """
 
     def __init__(

@@ -137,7 +137,7 @@ class Input:
 
     def _sparse_storage(self, divergence: Divergence | None, rank: int) -> Part:
         stored = self._stored_cells(divergence)
-        if stored is not None:
+        if stored is not None and not stored.is_riddled:
             return stored
         if math.prod(self.shape) > MOST_DENSE_CELLS:
             cause = "dense cell_weights" if self.weights is not None else repr(divergence)

@@ -152,8 +152,8 @@ def check_negatives(survey: Survey, divergence: Divergence) -> None:
     share = survey.negative_sum / (survey.negative_sum + survey.slices[0][0].sum())
     if share > _MOST_NEGATIVE_SHARE:
         raise ValueError(
-            f"{found}. They make up {share:.0%} of the absolute sum, so the data are signed, and a nonnegative "
-            "model cannot fit them: pass the values before centring, or subtract their minimum"
+            f"{found}. They make up {share:.0%} of the absolute sum, so the data are signed, and a "
+            "nonnegative model cannot fit them: pass the values before centring, or subtract their minimum"
         )
     if divergence.domain != "real":
         raise ValueError(

@@ -22,7 +22,7 @@ _PROBATION = 8
 # A component with less than this share of an average one's total may be stuck, not finished.
 _WEAK = 1e-4
 
-# Freeing one large block makes glibc keep, and not unmap and fault in again, the arrays that each sweep frees.
+# Once it has freed a block this large, glibc reuses the arrays that a sweep frees instead of unmapping them.
 np.empty(31 * 2**20, np.uint8)
 
 

@@ -112,8 +112,8 @@ class Objective:
         return min(value, sys.float_info.max)
 
     def _ceiling(self, mode: int) -> np.ndarray:
-        """A little over each slice's total, wherever a column could buy its shape with false peaks: under a loss
-        that charges little for overshoot, and in slices without data.
+        """A little over each slice's total, wherever a column could buy its shape with false peaks: under a
+        loss that charges little for overshoot, and in slices without data.
         """
         data, degrees = self.data, self.data.divergence.degrees
         if self.penalties is None or self.raw:

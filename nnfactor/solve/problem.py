@@ -69,9 +69,9 @@ def _check_reach(data: Data, mode: int, columns: np.ndarray) -> None:
         )
     if not nearer < 1.5 * near:
         raise ValueError(
-            f"fixed[{mode}] is zero in {len(unreached)} whole rows, the first at index {unreached[0]}, where the "
-            f"data are not, so the loss under {data.divergence!r} is infinite: drop or mask those slices, or "
-            "add a small number to the factor"
+            f"fixed[{mode}] is zero in {len(unreached)} whole rows, the first at index {unreached[0]}, "
+            f"where the data are not, so the loss under {data.divergence!r} is infinite: drop or mask those "
+            "slices, or add a small number to the factor"
         )
 
 
