@@ -66,8 +66,8 @@ def report(results: pd.DataFrame) -> tuple[str, dict[str, Figure]]:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--orl-splits", type=int, default=10)
-    parser.add_argument("--yale-splits", type=int, default=5)
+    parser.add_argument("--orl-splits", type=int, default=5)
+    parser.add_argument("--yale-splits", type=int, default=3)
     harness.run("grids", parser.parse_args(arguments), measure, report)
 
 

@@ -10,17 +10,19 @@ from matplotlib.figure import Figure
 from benchmarks.papers import baselines, faces, harness
 from benchmarks.papers.faces import Faces
 from nnfactor.estimators import NTF
+from nnfactor_plugins import Fisher
 
 DEVELOPMENT_SEED, FRESH_SEED = 1, 2
 SWEEPS = 200
 PUBLISHED = {"ORL": 90.97, "Yale": 86.47}
 INPUTS = {"plain": np.asarray, "blurred root": faces.blurred_root, "edge maps": faces.edge_maps}
+_FISHER = Fisher(strength=3)
 FACTORIZATIONS = {
     "NMF": {},
-    "DNMF KL": {"divergence": "kl", "penalty": "fisher"},
+    "DNMF KL": {"divergence": "kl", "penalty": _FISHER},
     "NTF": {},
-    "DNTF": {"penalty": "fisher"},
-    "DNTF KL": {"divergence": "kl", "penalty": "fisher"},
+    "DNTF": {"penalty": _FISHER},
+    "DNTF KL": {"divergence": "kl", "penalty": _FISHER},
 }
 RANKS = (36, 64, 100)
 # Fisherfaces are cheap, so they choose among more ranks.

@@ -150,7 +150,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--faces", type=Path, help="another set, such as XM2VTS: a subfolder for each person")
     parser.add_argument("--ranks", type=int, nargs="+", default=zafeiriou.RANKS)
-    parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--splits", type=int, default=8)
     harness.run("verification", parser.parse_args(arguments), measure, report)
 
 
