@@ -107,10 +107,8 @@ def source(rule: Rule, job: Job, values: np.ndarray, weights: np.ndarray | None)
     key = f"{rule.key} {job} {values.dtype} {None if weights is None else weights.dtype} {strided}"
     if key not in _loops:
         _loops.setdefault(key, _compile(key, rule, job, arrays, weights is not None, strided))
-    places = [
-        number for array, step in zip(arrays, steps, strict=True) for number in (array.ctypes.data, *step)
-    ]
-    header = np.array(Source(_loops[key].address, *places, values.itemsize), np.int64)
+    places = (values.ctypes.data, *steps[0], arrays[1].ctypes.data, *steps[1])
+    header = np.array(Source._make((_loops[key].address, *places, values.itemsize)), np.int64)
     return np.frombuffer(header.tobytes() + rule.constants.tobytes(), np.int64, len(header))
 
 

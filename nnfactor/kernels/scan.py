@@ -11,7 +11,7 @@ from nnfactor.kernels.threads import workers_for
 
 _PARTS = 16
 _FOLD = 1024
-_INFINITY = np.float64(np.inf).view(np.int64)
+_INFINITY = int(np.float64(np.inf).view(np.int64))
 
 
 class Scan(NamedTuple):
@@ -96,7 +96,7 @@ def _scan(
                 zeros += observed & (x == 0)
                 negatives += negative
                 # Positive floats order as their bit patterns do, and integer extremes vectorise.
-                size = np.float64(abs(x)).view(np.int64)
+                size = int(np.float64(abs(x)).view(np.int64))
                 least = min(least, size if positive else _INFINITY)
                 largest = max(largest, size if positive else 0)
                 most_negative = max(most_negative, size if negative else 0)

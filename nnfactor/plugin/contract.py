@@ -42,8 +42,7 @@ class Divergence(ABC):
     @property
     def parameters(self) -> tuple[float, ...]:
         """The numbers passed after x and y: by default a dataclass's fields, in order."""
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        return tuple(getattr(self, field.name) for field in fields)
+        return dataclasses.astuple(self) if dataclasses.is_dataclass(self) else ()
 
     @property
     def domain(self) -> Domain:

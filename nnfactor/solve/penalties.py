@@ -74,13 +74,9 @@ class ShapePenalties:
     ) -> None:
         self.terms: list[Bound] = []
         for penalty, modes in placements:
-            for mode in modes if penalty.strength else ():
-                bound = Bound(
-                    penalty,
-                    mode,
-                    _bind(penalty, mode, data, classes.get(mode), False),
-                    penalty.strength / len(modes),
-                )
+            strength = (penalty.strength or 0.0) / len(modes)
+            for mode in modes if strength else ():
+                bound = Bound(penalty, mode, _bind(penalty, mode, data, classes.get(mode), False), strength)
                 flat = bound(np.ones((rank, data.shape[mode]), data.dtype))
                 size = float(np.max(flat.numerator + flat.denominator)) or 1.0
                 self.terms.append(replace(bound, size=size * rank * data.shape[mode]))
@@ -89,10 +85,9 @@ class ShapePenalties:
         """The sum that is added to log(loss), and what `parts` needs at these factors."""
         total, memos = 0.0, []
         for bound in self.terms:
-            norms = _norms(factors[bound.mode], bound.penalty)
-            shapes = (
-                factors[bound.mode].values * (1 / norms).astype(factors[bound.mode].values.dtype)[:, None]
-            )
+            factor = factors[bound.mode]
+            norms = _norms(factor, bound.penalty)
+            shapes = factor.values * (1 / norms).astype(factor.values.dtype)[:, None]
             terms = bound(shapes)
             relative = terms.value / bound.size
             total += bound.strength * math.asinh(relative)
@@ -101,16 +96,12 @@ class ShapePenalties:
 
     def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
         """The terms on `mode`, whose factor is still the one that `memos` were made at."""
-        return [
-            Part(
-                *chain_rule(
-                    shapes, terms.numerator, terms.denominator, loss * slopes, bound.penalty.norm == "rms"
-                ),
-                None,
-            )
-            for bound, (shapes, terms, slopes) in zip(self.terms, memos, strict=True)
-            if bound.mode == mode
-        ]
+        parts = []
+        for bound, (shapes, (_, up, down), slopes) in zip(self.terms, memos, strict=True):
+            if bound.mode == mode:
+                up, down = chain_rule(shapes, up, down, loss * slopes, bound.penalty.norm == "rms")
+                parts.append(Part(up, down, None))
+        return parts
 
 
 def _norms(factor: Factor, penalty: Penalty) -> np.ndarray:

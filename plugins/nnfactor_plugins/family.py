@@ -9,7 +9,8 @@ class Family(Divergence):
     """A dataclass with one field, t."""
 
     def __post_init__(self) -> None:
-        check_number(self, *vars(self))
+        (name,) = vars(self)
+        check_number(self, name)
 
     @property
     def special_cases(self) -> Mapping[float, Divergence]:
