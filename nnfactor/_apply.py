@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnfactor import _arguments as arguments
-from nnfactor.data.factor import Factor, khatri_rao
+from nnfactor.data.factor import Factor, khatri_rao, squarest_cut
 from nnfactor.data.intake import Input
 from nnfactor.data.names import aligned, companion_values, separate_names, with_values
 from nnfactor.data.prepared import Data, Scale, check_finite, check_negatives, has_negatives
@@ -154,6 +154,6 @@ def expand(factors: Sequence[np.ndarray]) -> np.ndarray:
     arguments.check_memory(
         math.prod(shape) * np.result_type(*factors).itemsize, f"a dense array of shape {shape}"
     )
-    cut = min(range(1, len(shape)), key=lambda cut: math.prod(shape[:cut]) + math.prod(shape[cut:]))
+    cut = squarest_cut(shape)
     left, right = (khatri_rao([factor.T for factor in group]) for group in (factors[:cut], factors[cut:]))
     return (left.T @ right).reshape(shape)

@@ -1,5 +1,6 @@
 """A factor as the passes want it, and the products of several."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -63,6 +64,11 @@ def balanced(factors: Factors) -> list[Factor]:
         Factor(np.ldexp(factor.values, shift[:, None]), np.ldexp(factor.units, -shift))
         for factor, shift in zip(factors, shifts, strict=True)
     ]
+
+
+def squarest_cut(shape: Sequence[int]) -> int:
+    """Where to split the modes so that the two groups' Khatri-Rao products are smallest."""
+    return min(range(1, len(shape)), key=lambda cut: math.prod(shape[:cut]) + math.prod(shape[cut:]))
 
 
 def khatri_rao(arrays: Sequence[np.ndarray]) -> np.ndarray:

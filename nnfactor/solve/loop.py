@@ -124,8 +124,8 @@ class Solver:
 
     def _sweep(self, point: Point, caution: int) -> tuple[list[Factor], Sums | None]:
         objective, factors, sums = self.objective, list(point.factors), point.first_sums
-        for mode in objective.free_modes:
-            if sums is None or mode != objective.free_modes[0]:
+        for position, mode in enumerate(self.step.order):
+            if sums is None or position > 0:
                 sums = objective.sums(factors, mode)
             parts, bounds = objective.parts(point, factors, mode), objective.bounds(factors, mode)
             factors[mode] = Factor(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnfactor.data.factor import Factors, other_gram
+from nnfactor.data.factor import Factors, other_gram, squarest_cut
 from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.hals import hals_step
@@ -17,7 +17,8 @@ from nnfactor.solve.penalties import Part
 
 # Measured on audio, faces and counts: 1.3 saves a fifth of the sweeps, and 1.6 keeps the guard busy.
 _OVERSHOOT = 1.3
-_MOST_REPEATS = 30
+_MOST_REPEATS = 50
+_GROUP_ROUNDS = 3
 # Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
 _REACH = 1e-2
 
@@ -28,6 +29,7 @@ class Multiplicative:
     geometric = True
 
     def __init__(self, objective: Objective, bold: bool) -> None:
+        self.order = objective.free_modes
         self._degrees = objective.data.divergence.degrees
         self._bold_exponent = bold_exponent(objective.data.divergence, objective.rank) if bold else 0.0
         modes = range(len(objective.data.shape))
@@ -102,6 +104,7 @@ class Hals:
 
     def __init__(self, objective: Objective) -> None:
         data, rank = objective.data, objective.rank
+        self.order = _rounds_within_groups(objective)
         # By nonzeros, not by storage, so that sparse and dense copies of an array give the same fit.
         self._repeats = [int(min(1 + data.nonzeros / (rank * size), _MOST_REPEATS)) for size in data.shape]
 
@@ -130,6 +133,20 @@ class Hals:
             target = ((target - slope + stiffness[:, None] * values) * shrink).astype(values.dtype, order="C")
             gram = gram * shrink
         return hals_step(values, target, gram, self._repeats[mode], bounds)
+
+
+def _rounds_within_groups(objective: Objective) -> list[int]:
+    """The order of a sweep's updates. One pass over a dense tensor serves a whole group of modes, so further
+    rounds within the group are nearly free, and save a third of the sweeps.
+    """
+    shape, cells = objective.data.shape, math.prod(objective.data.shape)
+    # A smaller pass is as cheap as the rounds, and a larger array may be read afresh for every mode.
+    worthwhile = 2**19 <= objective.data.nonzeros and cells <= min(2**24, 2 * objective.data.nonzeros)
+    if objective.penalties or not (objective.by_grams and worthwhile):
+        return objective.free_modes
+    cut = squarest_cut(shape)
+    groups = [[mode for mode in objective.free_modes if (mode < cut) == left] for left in (True, False)]
+    return [mode for group in groups for mode in group * (_GROUP_ROUNDS if len(group) > 1 else 1)]
 
 
 Step = Multiplicative | Hals
