@@ -3,9 +3,9 @@
 import importlib
 from types import ModuleType
 
-from nnfactor._factorize import ConvergenceWarning, Sweep, factorize
-from nnfactor._result import Factorization, load
+from nnfactor.fit.factorize import ConvergenceWarning, Sweep, factorize
 from nnfactor.plugin.registry import available, divergence, penalty
+from nnfactor.result.factorization import Factorization, load
 from nnfactor.selection import RankScan, select_rank
 
 __all__ = [

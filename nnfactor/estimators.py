@@ -10,9 +10,9 @@ import numpy as np
 
 from nnfactor import _arguments as arguments
 from nnfactor._extras import require
-from nnfactor._factorize import MAX_ITER, TOL, factorize
 from nnfactor.data.checks import is_lazy, is_sparse
 from nnfactor.data.names import Named, separate_names
+from nnfactor.fit.factorize import MAX_ITER, TOL, factorize
 from nnfactor.plugin import registry
 from nnfactor.solve.features import LINEAR_METHODS
 

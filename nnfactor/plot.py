@@ -10,10 +10,10 @@ import numpy as np
 
 from nnfactor import _arguments as arguments
 from nnfactor._extras import require
-from nnfactor._labelled import find_mode, labels_of, mode_title, top_rows
-from nnfactor._result import Factorization
 from nnfactor.data.factor import khatri_rao
 from nnfactor.data.names import label_text
+from nnfactor.result.factorization import Factorization
+from nnfactor.result.labelled import find_mode, labels_of, mode_title, top_rows
 
 if TYPE_CHECKING:
     from nnfactor.selection import RankScan

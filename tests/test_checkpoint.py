@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnfactor
-from nnfactor import _checkpoint, _starts
-from nnfactor._archive import read_archive, write_archive
+from nnfactor.fit import checkpoint as _checkpoint
+from nnfactor.fit import several as _starts
+from nnfactor.result.archive import read_archive, write_archive
 from nnfactor_plugins import Beta, Toeplitz
 
 X = np.random.default_rng(0).integers(0, 9, (30, 20)).astype(float)
@@ -113,7 +114,7 @@ KILLED = """
 import sys, time
 import numpy as np
 import nnfactor
-from nnfactor import _checkpoint
+from nnfactor.fit import checkpoint as _checkpoint
 
 def linger(sweep):
     if (sweep.start, sweep.n_iter) == (1, 7):

@@ -252,7 +252,7 @@ class Terminal(io.StringIO):
 def test_the_bar_appears_when_asked_or_on_a_terminal_after_a_while(
     progress, stream, patience, shown, monkeypatch
 ):
-    monkeypatch.setattr("nnfactor._progress._PATIENCE_S", patience)
+    monkeypatch.setattr("nnfactor.fit.progress._PATIENCE_S", patience)
     monkeypatch.setattr(sys, "stderr", stream())
     factorize(low_rank((20, 10), 3, noise=0.1), 3, max_iter=7, tol=0, progress=progress)
     assert "/7" in sys.stderr.getvalue() if shown else sys.stderr.getvalue() == ""

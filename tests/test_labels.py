@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import nnfactor
-from nnfactor._labelled import top_rows
+from nnfactor.result.labelled import top_rows
 
 TABLE = pd.DataFrame(
     np.outer([1.0, 2, 3], [1, 4, 2, 3]), pd.Index([*"xyz"], name="sample"), pd.Index([*"abcd"], name="gene")

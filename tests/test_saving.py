@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnfactor
-from nnfactor._archive import read_archive, write_archive
 from nnfactor.io import Axis
 from nnfactor.plugin import hookimpl, registry
+from nnfactor.result.archive import read_archive, write_archive
 from nnfactor_plugins import KL, Beta, Bregman, Toeplitz
 
 FIXTURE = Path(__file__).parent / "fixtures" / "fit_v1.npz"

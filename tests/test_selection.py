@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnfactor
-from nnfactor._consistency import core_consistency
-from nnfactor._held_out import Split, mean_and_error
-from nnfactor._stability import cophenetic_correlation
 from nnfactor.data.factor import Factor
 from nnfactor.data.intake import Input
 from nnfactor.data.prepared import Data
+from nnfactor.fit.stability import cophenetic_correlation
+from nnfactor.selection.consistency import core_consistency
+from nnfactor.selection.held_out import Split, mean_and_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::nnfactor.ConvergenceWarning")
 

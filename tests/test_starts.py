@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnfactor
-from nnfactor import _stability, _starts
+from nnfactor.fit import several as _starts
+from nnfactor.fit import stability as _stability
 from nnfactor.kernels.threads import available_threads
 from nnfactor.plugin import Penalty, quadratic_form
 

@@ -4,11 +4,11 @@ import inspect
 import sys
 from argparse import Namespace
 
-from nnfactor._factorize import factorize
-from nnfactor._result import Factorization, load
 from nnfactor.cli import _output as output
 from nnfactor.cli._inputs import fit_options, given, read_data, sources
+from nnfactor.fit.factorize import factorize
 from nnfactor.plugin import registry
+from nnfactor.result.factorization import Factorization, load
 from nnfactor.selection import RankScan, select_rank
 
 

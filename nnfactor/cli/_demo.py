@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from nnfactor import plot
-from nnfactor._factorize import factorize
-from nnfactor._result import Factorization
 from nnfactor.cli import _output as output
 from nnfactor.datasets import swimmer, swimmer_parts
+from nnfactor.fit.factorize import factorize
 from nnfactor.plugin.registry import penalty
+from nnfactor.result.factorization import Factorization
 
 PICTURE = Path("swimmer.png")
 _RECOVERED = 0.99

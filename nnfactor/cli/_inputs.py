@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from nnfactor import _arguments as arguments
-from nnfactor._labelled import find_mode
 from nnfactor.data.checks import is_lazy
 from nnfactor.data.names import Axis, Named
 from nnfactor.io import read
 from nnfactor.io._classes import read_classes
 from nnfactor.plugin import Penalty, registry
+from nnfactor.result.labelled import find_mode
 
 
 def given(args: Namespace, *names: str) -> dict[str, Any]:

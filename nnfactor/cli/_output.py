@@ -12,10 +12,10 @@ from typing import IO, Any
 import numpy as np
 
 from nnfactor import plot
-from nnfactor._labelled import labels_of, mode_title, top_rows
-from nnfactor._result import Factorization
 from nnfactor.data.names import Axis, label_text
 from nnfactor.io._write import write_matrix
+from nnfactor.result.factorization import Factorization
+from nnfactor.result.labelled import labels_of, mode_title, top_rows
 from nnfactor.selection import RankScan
 
 FIT = "fit.npz"

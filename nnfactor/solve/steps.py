@@ -141,7 +141,7 @@ def _rounds_within_groups(objective: Objective) -> list[int]:
     """
     shape, cells = objective.data.shape, math.prod(objective.data.shape)
     # A smaller pass is as cheap as the rounds, and a larger array may be read afresh for every mode.
-    worthwhile = 2**19 <= objective.data.nonzeros and cells <= min(2**24, 2 * objective.data.nonzeros)
+    worthwhile = objective.data.nonzeros >= 2**19 and cells <= min(2**24, 2 * objective.data.nonzeros)
     if objective.penalties or not (objective.by_grams and worthwhile):
         return objective.free_modes
     cut = squarest_cut(shape)

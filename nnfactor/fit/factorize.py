@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from nnfactor import _arguments as arguments
-from nnfactor._checkpoint import Checkpoint
-from nnfactor._progress import Progress
-from nnfactor._request import check_request
-from nnfactor._result import Factorization
-from nnfactor._stability import best_of
-from nnfactor._starts import Starts, Sweep, peek_seed
+from nnfactor.fit.checkpoint import Checkpoint
+from nnfactor.fit.progress import Progress
+from nnfactor.fit.request import check_request
+from nnfactor.fit.several import Starts, Sweep, peek_seed
+from nnfactor.fit.stability import best_of
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.plugin import Divergence
+from nnfactor.result.factorization import Factorization
 
 MAX_ITER = 2000
 TOL = 1e-5

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnfactor._result import Factorization
+from nnfactor.result.factorization import Factorization
 
 # The consensus holds a number for each pair of samples, so larger data are subsampled.
 _CONSENSUS_SAMPLES = 1000

@@ -4,8 +4,8 @@ import inspect
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from nnfactor._saved_values import decode, encode
 from nnfactor.plugin import Divergence, Mode, Penalty, registry
+from nnfactor.result.saved_values import decode, encode
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,10 +9,18 @@ from typing import Any, get_args
 
 import numpy as np
 
-from nnfactor._conformance import RANK, TRIALS, check_degrees, check_term, require, require_close, spread
-from nnfactor._factorize import factorize
-from nnfactor._result import Factorization
+from nnfactor.fit.factorize import factorize
 from nnfactor.plugin import Divergence, Domain, Evaluate, Mode, Penalty, Terms
+from nnfactor.result.factorization import Factorization
+from nnfactor.testing.conformance import (
+    RANK,
+    TRIALS,
+    check_degrees,
+    check_term,
+    require,
+    require_close,
+    spread,
+)
 
 __all__ = ["check_plugin"]
 

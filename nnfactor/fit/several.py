@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnfactor._checkpoint import Checkpoint
-from nnfactor._request import Request
-from nnfactor._result import Factorization
 from nnfactor.data.dense import Dense
 from nnfactor.data.sparse import Sparse
+from nnfactor.fit.checkpoint import Checkpoint
+from nnfactor.fit.request import Request
 from nnfactor.kernels.threads import available_threads, limit_threads
+from nnfactor.result.factorization import Factorization
 from nnfactor.solve.problem import Problem, Run
 
 # Multiply-adds in a pass over the data, for each thread. With less than the first, a sweep is mostly Python,

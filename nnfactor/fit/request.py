@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from nnfactor import _arguments as arguments
-from nnfactor._result import Factorization
 from nnfactor.data.intake import Input
 from nnfactor.data.names import Axis, companion_values, separate_names
 from nnfactor.data.prepared import Data
 from nnfactor.plugin import Divergence
+from nnfactor.result.factorization import Factorization
 from nnfactor.solve.problem import Problem, Run
 from nnfactor.solve.strengths import with_strengths
 

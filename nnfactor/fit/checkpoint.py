@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from nnfactor._archive import read_archive, write_archive
 from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.prepared import Data
 from nnfactor.kernels.cells import Rule
 from nnfactor.kernels.functions import fingerprint
+from nnfactor.result.archive import read_archive, write_archive
 from nnfactor.solve.loop import State
 from nnfactor.solve.objective import Point
 from nnfactor.solve.problem import Run, Saved

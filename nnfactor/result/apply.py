@@ -19,7 +19,7 @@ from nnfactor.solve.coefficients import coefficients
 from nnfactor.solve.features import LINEAR_METHODS, linear_features
 
 if TYPE_CHECKING:
-    from nnfactor._result import Factorization
+    from nnfactor.result.factorization import Factorization
 
 # Losses this close, against a poor model's, differ by rounding alone.
 _SAME_LOSS = 1e-5

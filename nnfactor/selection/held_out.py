@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse
 
 from nnfactor._extras import require
-from nnfactor._result import Factorization
 from nnfactor.data import checks
 from nnfactor.data.coordinates import Coordinates, dense_part, sliceable
 from nnfactor.data.dense import Dense
@@ -19,6 +18,7 @@ from nnfactor.data.prepared import Data
 from nnfactor.data.sparse import Sparse, cell_numbers
 from nnfactor.data.storage import Storage
 from nnfactor.data.tiling import Place, block_shape, shape_of, tile
+from nnfactor.result.factorization import Factorization
 
 # More held-out cells than this would cost memory and add nothing to the score.
 MOST_HELD = 2**21

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nnfactor import _apply, _labelled, _saving
 from nnfactor import _arguments as arguments
 from nnfactor.data.names import Axis
 from nnfactor.plugin import Divergence
+from nnfactor.result import apply, labelled, saving
 from nnfactor.solve.penalties import Placement
 
 
@@ -97,7 +97,7 @@ class Factorization:
 
     def reconstruct(self, coefficients: Any = None) -> np.ndarray:
         """The model as a dense array: of the training data, or of samples with these `coefficients`."""
-        return _apply.expand(_apply.scaled_factors(self, coefficients))
+        return apply.expand(apply.scaled_factors(self, coefficients))
 
     def transform(
         self,
@@ -118,11 +118,11 @@ class Factorization:
         - "orthogonal": Q'x, where Z = QR.
         - "pinv": the least-squares coefficients, of any sign.
         """
-        return _apply.transform(self, data, method, mask, cell_weights, n_threads)
+        return apply.transform(self, data, method, mask, cell_weights, n_threads)
 
     def impute(self, data: Any, *, mask: Any = None) -> Any:
         """A dense copy of the training data, or of new samples, with the model in its missing cells."""
-        return _apply.impute(self, data, mask)
+        return apply.impute(self, data, mask)
 
     def split(self, data: Any, groups: Sequence[Sequence[int]]) -> list[Any]:
         """Share out `data` among groups of components, each cell in proportion to their part of its model.
@@ -130,12 +130,12 @@ class Factorization:
         `data` has the training data's shape. For audio it is usually the complex spectrogram whose power was
         fitted. If the groups hold each component once, the parts add up to `data`.
         """
-        return _apply.split(self, data, groups)
+        return apply.split(self, data, groups)
 
     def frame(self, mode: int | str) -> Any:
         """The factor of a mode, given by number or name, as a DataFrame with the data's labels."""
-        mode = _labelled.find_mode(mode, self.axes)
-        return _labelled.frame(self.factors[mode], self.axes[mode])
+        mode = labelled.find_mode(mode, self.axes)
+        return labelled.frame(self.factors[mode], self.axes[mode])
 
     def top(self, mode: int | str, n: int = 10, *, distinctive: bool = False) -> Any:
         """A DataFrame with a column for each component: the labels of its `n` largest entries along `mode`.
@@ -143,13 +143,13 @@ class Factorization:
         `distinctive` ranks by p log(p / the mean p of all components) instead, where p is a column that sums
         to one. That passes over what is large in every component, such as "the" or a housekeeping gene.
         """
-        mode = _labelled.find_mode(mode, self.axes)
-        rows = _labelled.top_rows(self.factors[mode], arguments.whole_number(n, "n"), distinctive)
-        return _labelled.label_frame(rows, self.axes[mode])
+        mode = labelled.find_mode(mode, self.axes)
+        rows = labelled.top_rows(self.factors[mode], arguments.whole_number(n, "n"), distinctive)
+        return labelled.label_frame(rows, self.axes[mode])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to exactly `path`, replacing any file there at once, for `nnfactor.load`."""
-        _saving.write_fit(path, self)
+        saving.write_fit(path, self)
 
 
 def load(path: str | os.PathLike[str], *, divergence: str | Divergence | None = None) -> Factorization:
@@ -158,5 +158,5 @@ def load(path: str | os.PathLike[str], *, divergence: str | Divergence | None = 
     `divergence` stands in for the saved one where that cannot be rebuilt, such as a `Bregman` of your own
     functions. Only `transform(method="fit")` and `impute` may need it.
     """
-    fit = Factorization(**_saving.read_fields(path))
+    fit = Factorization(**saving.read_fields(path))
     return fit if divergence is None else replace(fit, divergence=arguments.divergence(divergence))

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnfactor._archive import read_archive, write_archive
-from nnfactor._saved_plugins import describe, rebuild
-from nnfactor._saved_values import decode, encode_label
 from nnfactor.data.names import Axis
+from nnfactor.result.archive import read_archive, write_archive
+from nnfactor.result.saved_plugins import describe, rebuild
+from nnfactor.result.saved_values import decode, encode_label
 from nnfactor.solve.penalties import Placement
 
 if TYPE_CHECKING:
-    from nnfactor._result import Factorization
+    from nnfactor.result.factorization import Factorization
 
 _KIND, _VERSION = "fit", 1
 _SCALARS: dict[str, type] = {

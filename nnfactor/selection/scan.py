@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from nnfactor import _arguments as arguments
-from nnfactor._consistency import core_consistency
-from nnfactor._factorize import factorize
-from nnfactor._held_out import Split, check_splittable, mean_and_error
-from nnfactor._progress import Progress
-from nnfactor._request import Request, check_request
-from nnfactor._result import Factorization
-from nnfactor._stability import best_of, cophenetic_correlation
-from nnfactor._starts import Starts, peek_seed
 from nnfactor.data.prepared import Data
+from nnfactor.fit.factorize import factorize
+from nnfactor.fit.progress import Progress
+from nnfactor.fit.request import Request, check_request
+from nnfactor.fit.several import Starts, peek_seed
+from nnfactor.fit.stability import best_of, cophenetic_correlation
 from nnfactor.kernels.threads import limit_threads
+from nnfactor.result.factorization import Factorization
+from nnfactor.selection.consistency import core_consistency
+from nnfactor.selection.held_out import Split, check_splittable, mean_and_error
 
 __all__ = ["RankScan", "select_rank"]
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from nnfactor._result import Factorization
-from nnfactor._stability import unit_columns
 from nnfactor.data.factor import Factor, khatri_rao
 from nnfactor.data.prepared import Data
+from nnfactor.fit.stability import unit_columns
 from nnfactor.kernels.cells import Rule
 from nnfactor.plugin import registry
+from nnfactor.result.factorization import Factorization
 
 # The core has rank ** order entries. Past this many it would cost more than the fits.
 MOST_CORE_ENTRIES = 2**20

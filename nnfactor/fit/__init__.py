@@ -1,0 +1,1 @@
+"""`factorize`: from a user's request, through one start or several, to a result."""
