@@ -171,6 +171,11 @@ def penalty_term(penalty, u, data, mode, labels):
 def shape_term(penalty, u, data, mode, labels):
     """The auto objective's asinh(p) for one penalty on one mode, and the split of its gradient."""
     by_mean = isinstance(penalty, plugins.Frobenius | plugins.Toeplitz | plugins.Zellner)
+    if (
+        isinstance(penalty, plugins.Frobenius | plugins.Zellner | plugins.L1)
+        or getattr(penalty, "nu", 0) is None
+    ):
+        u = u * ~np.isnan(unfold(data, mode)).all(axis=1, keepdims=True)  # These skip slices without data.
     norms = u.mean(axis=0) if by_mean else np.sqrt((u**2).mean(axis=0))
     v = u / norms
     value, term = penalty_term(penalty, v, data, mode, labels)

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnfactor
-from nnfactor.fit import checkpoint as _checkpoint
-from nnfactor.fit import several as _starts
+from nnfactor.fit import checkpoint as checkpoints
+from nnfactor.fit import several
 from nnfactor.result.archive import read_archive, write_archive
 from nnfactor_plugins import Beta, Toeplitz
 
@@ -103,7 +103,7 @@ def test_a_finished_fit_comes_back_without_a_sweep(path, random_state):
 
 
 def test_starts_on_several_threads_share_one_file(path, monkeypatch):
-    monkeypatch.setattr(_starts, "_LEAST_WORK", 1000)
+    monkeypatch.setattr(several, "_LEAST_WORK", 1000)
     nnfactor.factorize(X, 3, n_init=6, checkpoint=path, max_iter=5, tol=0)
     assert len(read_archive(path, "checkpoint", 1)[0]["starts"]) == 6
     fit = nnfactor.factorize(X, 3, n_init=6, checkpoint=path, **SWEEPS)
@@ -114,14 +114,14 @@ KILLED = """
 import sys, time
 import numpy as np
 import nnfactor
-from nnfactor.fit import checkpoint as _checkpoint
+from nnfactor.fit import checkpoint as checkpoints
 
 def linger(sweep):
     if (sweep.start, sweep.n_iter) == (1, 7):
         print("reached", flush=True)
         time.sleep(300)
 
-_checkpoint.INTERVAL_S, _checkpoint._MOST_TIME_SHARE = 0, float("inf")
+checkpoints.INTERVAL_S, checkpoints._MOST_TIME_SHARE = 0, float("inf")
 data, path = np.load(sys.argv[1]), sys.argv[2]
 nnfactor.factorize(data, 3, n_init=3, max_iter=25, tol=0, checkpoint=path, callback=linger)
 """
@@ -247,7 +247,7 @@ def test_a_disk_that_fills_up_costs_neither_the_fit_nor_the_last_save(path, monk
             X,
             3,
             checkpoint=path,
-            callback=lambda _: monkeypatch.setattr(_checkpoint, "write_archive", full),
+            callback=lambda _: monkeypatch.setattr(checkpoints, "write_archive", full),
             **SWEEPS,
         )
     monkeypatch.undo()

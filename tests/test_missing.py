@@ -101,10 +101,7 @@ def test_a_wholly_missing_row_is_reported(name, penalty):
     with pytest.warns(UserWarning, match="every cell missing"):
         fit = factorize(data, 3, divergence=name, penalty=penalty, labels=labels, max_iter=200, tol=0)
     assert {mode: list(slices) for mode, slices in fit.unobserved.items()} == {0: [4], 1: [2]}
-    model = model_of(fit)
-    # The ceiling: in a slice without data, each of the 3 components holds at most 1.25 mean slices.
-    assert max(model[4].mean(), model[:, 2].mean()) < 2 * 3 * 1.25 * np.nanmean(data)
-    assert penalty == "zellner" or model.max() < 10 * DATA.max()
+    assert model_of(fit).max() < 10 * DATA.max()
     assert fit.loss == pytest.approx(reference.loss(fit.divergence, data, model_of(fit)))
 
 

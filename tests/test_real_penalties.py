@@ -72,4 +72,6 @@ def test_a_bare_name_does_its_job(kind, penalty, problems, fitted):
     assert fit.converged and not fit.dead_components, figures
     assert found < (1 - LEAST_EFFECT) * before, figures
     assert extra < MOST_EXTRA_LOSS, figures
-    assert 2 / 3 < total < 3 / 2 if kind == "audio" else 0.98 < total < 1.02, figures
+    # An unpenalised IS fit overshoots the data's total, by up to twice. A penalised one may be nearer to it.
+    least = 2 / 3 * min(1, data.sum() / plain.weights.sum())
+    assert least < total < 3 / 2 if kind == "audio" else 0.98 < total < 1.02, figures

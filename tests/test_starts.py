@@ -14,8 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnfactor
-from nnfactor.fit import several as _starts
-from nnfactor.fit import stability as _stability
+from nnfactor.fit import several, stability
 from nnfactor.kernels.threads import available_threads
 from nnfactor.plugin import Penalty, quadratic_form
 
@@ -27,8 +26,8 @@ SHORT = {"max_iter": 12, "tol": 0}
 def side_by_side(monkeypatch):
     if available_threads() < 2:
         pytest.skip("needs two threads")
-    monkeypatch.setattr(_starts, "_LEAST_WORK", 1)
-    monkeypatch.setattr(_starts, "available_threads", lambda: min(available_threads(), 2))
+    monkeypatch.setattr(several, "_LEAST_WORK", 1)
+    monkeypatch.setattr(several, "available_threads", lambda: min(available_threads(), 2))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +100,7 @@ def test_stability_is_the_mean_cosine_under_the_best_permutation():
 def test_order_and_scale_do_not_affect_stability(order, size):
     fit = nnfactor.factorize(X, 4, **SHORT)
     other = replace(fit, factors=[fit.factors[0][:, order] * size, fit.factors[1][:, order] / size])
-    np.testing.assert_allclose(_stability.best_of([fit, other]).stability, 1)
+    np.testing.assert_allclose(stability.best_of([fit, other]).stability, 1)
 
 
 def test_true_parts_are_stable_and_noise_is_not():

@@ -60,7 +60,7 @@ class Input:
         if checks.is_dask(self.array):
             on_chunk = functools.partial(_map_chunk, self.stored_only, work, divergence, mode)
             return itertools.chain.from_iterable(map_slabs(self._arrays, mode, on_chunk))
-        if self.sparse and (stored := self._stored_cells(divergence)) is not None:
+        if self.sparse and (stored := self.sparse_cells(divergence)) is not None:
             return iter([work(stored.with_first(mode))])
         return map(work, self._dense_samples(mode))
 
@@ -136,7 +136,7 @@ class Input:
                 yield Dense(values, weights[0] if weights else None, by_sample=True)
 
     def _sparse_storage(self, divergence: Divergence | None, rank: int) -> Part:
-        stored = self._stored_cells(divergence)
+        stored = self.sparse_cells(divergence)
         if stored is not None and not stored.is_riddled:
             return stored
         if math.prod(self.shape) > MOST_DENSE_CELLS:
@@ -148,7 +148,7 @@ class Input:
             )
         return self._in_blocks(block_shape(self.shape, _COPIED_CELLS, range(len(self.shape))), rank)
 
-    def _stored_cells(self, divergence: Divergence | None) -> Sparse | None:
+    def sparse_cells(self, divergence: Divergence | None) -> Sparse | None:
         """Sparse data as sparse storage, or None where their zeros have to be visited."""
         return sparse_storage(self.array, self.mask, self.weights, self.stored_only, divergence)
 

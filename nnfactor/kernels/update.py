@@ -28,12 +28,14 @@ class Bounds(NamedTuple):
 
 
 class Lift(NamedTuple):
-    """An entry whose ratio r exceeds 1 rises at least to min(r - 1, 1) * reach[i] / influence[k, i].
+    """An entry whose ratio r exceeds 1 rises at least to min(r - 1, 1) times the lesser of
+    reach[i] / influence[k, i] and mass[i] * scales[k].
 
     Multiplying alone would take hundreds of sweeps to bring it back from the floor.
     """
 
     reach: np.ndarray
+    mass: np.ndarray
     influence: np.ndarray
 
 
@@ -67,6 +69,7 @@ def _multiplicative_step(
     denominator: np.ndarray,
     exponent: float,
     reach: np.ndarray,
+    mass: np.ndarray,
     influence: np.ndarray,
     scales: np.ndarray,
     floors: np.ndarray,
@@ -96,7 +99,7 @@ def _multiplicative_step(
                 new[i] = min(max(power(new[i], real(exponent)), least), most)
         for i in range(size):
             sway = sways[i] if len(sways) > 1 else every_sway
-            lifted = min(new[i] - one, one) * reach[i] / sway if sway > zero else zero
+            lifted = min(new[i] - one, one) * min(reach[i] / sway, mass[i] * scale) if sway > zero else zero
             new[i] = _bounded(max(old[i] * new[i], lifted), old[i], scale * floors[i], scale * ceilings[i])
 
 

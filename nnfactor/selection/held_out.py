@@ -49,8 +49,9 @@ class Split:
     """`data`, which was prepared from `given`, as `training` data and about `share` of held-out cells."""
 
     def __init__(self, given: Input, data: Data, rank: int, share: float, rng: np.random.Generator) -> None:
-        if isinstance(data.storage, Sparse):
-            storage, strata = _split_sparse(data.storage, share, rng)
+        stored = data.storage if isinstance(data.storage, Sparse) else None
+        if stored := stored or (given.sparse_cells(data.divergence) if given.sparse else None):
+            storage, strata = _split_sparse(stored, share, rng)
         else:
             storage, strata = _split_dense(given, data, rank, share, rng)
         self.strata = [stratum for stratum in strata if len(stratum.values)]

@@ -87,18 +87,21 @@ def _multiplicative(data: Data, basis: list[Factor]) -> np.ndarray:
     exponent, tol = bold_exponent(data.divergence, rank), max(1e-8, float(np.finfo(real).eps))
     totals, weights = data.survey.slices[0]
     typical = weights * data.rule.weight_scale * data.typical_cell_loss(means)
-    floors, reaches = (data.eps * means / math.prod(data.shape[1:])).astype(real), reach(data, 0, rank)
+    floors = (data.eps * means / math.prod(data.shape[1:])).astype(real)
+    (sways, masses), sizes = reach(data, 0, rank), other_sums(basis, None).astype(real)[:, None]
 
     def evaluate(values: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, ...]:
         sums, losses = block.sample_sums(data.rule, [Factor(values), *basis])
         numerator, denominator, _ = data.balanced(sums)
         seen = cast(np.ndarray, denominator) > 0
         ratios = np.where(seen, np.clip(numerator / denominator, 0, LARGEST_STEP), 1)
-        return ratios, np.where(seen, reaches[samples] / denominator, 0), losses
+        lifts = np.minimum(sways[samples] / denominator, masses[samples] / sizes)
+        return ratios, np.where(seen, lifts, 0), losses
 
     def sweep(now: _Descent) -> None:
         steps, floor = now.ratios ** (exponent / 2.0**now.caution).astype(real), floors[now.samples]
-        landed = np.maximum(np.maximum(now.values * steps, np.minimum(steps - 1, 1) * now.lifts), floor)
+        lifted = np.minimum(steps - 1, 1) * np.ldexp(now.lifts, -4 * now.caution)
+        landed = np.maximum(np.maximum(now.values * steps, lifted), floor)
         moves = np.clip(landed / np.maximum(now.landed, floor), 1 / LARGEST_LEAP, LARGEST_LEAP)
         ahead = landed * moves ** (momentum(now.streak) * (now.streak > 0)).astype(real)
         there = evaluate(ahead, now.samples)

@@ -23,7 +23,9 @@ class Model(NamedTuple):
 def tidy(objective: Objective, point: Point) -> Point:
     """Zero the entries that only the floor held up, and give slices without data the mean of the others."""
     data, factors = objective.data, list(point.factors)
-    penalised = {bound.mode for bound in objective.penalties.terms} if objective.penalties else set()
+    terms = objective.penalties.terms if objective.penalties else []
+    penalised = {bound.mode for bound in terms}
+    informed = {bound.mode for bound in terms if bound.seen is None}
     changed = point.loss < _NEARLY_EXACT * data.typical_loss
     for mode in objective.free_modes:
         values, bounds = factors[mode].values.copy(), objective.bounds(point.factors, mode)
@@ -33,12 +35,11 @@ def tidy(objective: Objective, point: Point) -> Point:
             # A whole component at the floor keeps its shape, which the penalties have seen.
             specks = _SPECK * factors[mode].sums[bounds.fixed :, None] / values.shape[1]
             np.multiply(free, (free > floors) | (free > specks), out=free)
-        if not objective.raw and mode not in penalised:
-            if data.divergence.zero_adds_nothing and not totals.all():
-                changed |= free[:, totals == 0].sum() > _SPECK * factors[mode].sums.min()
-                free[:, totals == 0] = 0
-            if not weights.all():
-                free[:, weights == 0] = free[:, weights > 0].mean(axis=1, keepdims=True)
+        if data.divergence.zero_adds_nothing and not (objective.raw or mode in penalised or totals.all()):
+            changed |= free[:, totals == 0].sum() > _SPECK * factors[mode].sums.min()
+            free[:, totals == 0] = 0
+        if not (objective.raw or mode in informed or weights.all()):
+            free[:, weights == 0] = free[:, weights > 0].mean(axis=1, keepdims=True)
         factors[mode] = Factor(values, factors[mode].units)
     loss = data.loss(factors) if changed else point.loss
     return Point(factors, max(loss, 0.0), point.penalty)

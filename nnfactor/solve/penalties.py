@@ -39,6 +39,8 @@ class Bound:
     strength: float
     size: float = 1.0
     """Under the auto objective, what its value is divided by."""
+    seen: np.ndarray | None = None
+    """Under the auto objective, which slices it looks at, if not all."""
 
     def __call__(self, values: np.ndarray) -> Terms:
         """Its terms at a (rank, size) array, as arrays that broadcast to it."""
@@ -79,13 +81,18 @@ class ShapePenalties:
                 bound = Bound(penalty, mode, _bind(penalty, mode, data, classes.get(mode), False), strength)
                 flat = bound(np.ones((rank, data.shape[mode]), data.dtype))
                 size = float(np.max(flat.numerator + flat.denominator)) or 1.0
-                self.terms.append(replace(bound, size=size * rank * data.shape[mode]))
+                # A penalty that only pushes down would park a column's weight in slices without data.
+                observed = data.survey.slices[mode][1] > 0
+                seen = None if observed.all() or np.any(flat.numerator) else observed
+                self.terms.append(replace(bound, size=size * rank * data.shape[mode], seen=seen))
 
     def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
         """The sum that is added to log(loss), and what `parts` needs at these factors."""
         total, memos = 0.0, []
         for bound in self.terms:
             factor = factors[bound.mode]
+            if bound.seen is not None:
+                factor = Factor(factor.values * bound.seen)
             norms = _norms(factor, bound.penalty)
             shapes = factor.values * (1 / norms).astype(factor.values.dtype)[:, None]
             terms = bound(shapes)
@@ -100,6 +107,8 @@ class ShapePenalties:
         for bound, (shapes, (_, up, down), slopes) in zip(self.terms, memos, strict=True):
             if bound.mode == mode:
                 up, down = chain_rule(shapes, up, down, loss * slopes, bound.penalty.norm == "rms")
+                if bound.seen is not None:
+                    up, down = up * bound.seen, down * bound.seen
                 parts.append(Part(up, down, None))
         return parts
 

@@ -42,7 +42,8 @@ class Multiplicative:
         if denominator is None:
             denominator = other_gram(factors, mode).astype(values.dtype) @ values
         parts = [Part(sums.numerator, denominator, self._degrees), *parts]
-        lift = Lift(self._reaches[mode], denominator)
+        sways, masses = self._reaches[mode] * 16.0**-caution if caution else self._reaches[mode]
+        lift = Lift(sways, masses, denominator)
         degrees = {part.degrees for part in parts if part.degrees}
         if len(degrees) > 1 and all(
             part.degrees and part.degrees[0] in (0, 1) and part.degrees[1] in (1, 2) for part in parts
@@ -70,14 +71,12 @@ def bold_exponent(divergence: Divergence, rank: int) -> float:
 
 
 def reach(data: Data, mode: int, rank: int) -> np.ndarray:
-    """For each slice, a small part of factor * denominator summed over components, were its model flat."""
+    """A `Lift`'s reach and mass: a small part of each slice's factor * denominator, and of its total."""
     divergence, means = data.divergence, data.slice_means[mode].astype(np.float64)
     typical = data.mean * divergence.terms(data.mean, data.mean, *divergence.parameters)[1]
-    cells = data.survey.slices[mode][1] * data.rule.weight_scale
+    share = _REACH / rank * data.survey.slices[mode][1] * data.rule.weight_scale
     degree = 1 if divergence.homogeneity is None else divergence.homogeneity
-    return np.minimum(_REACH / rank * typical * cells * (means / data.mean) ** degree, 1e30).astype(
-        data.dtype
-    )
+    return np.minimum(share * [typical * (means / data.mean) ** degree, means], 1e30).astype(data.dtype)
 
 
 def _quadratic_root(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:

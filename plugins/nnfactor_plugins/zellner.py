@@ -1,13 +1,15 @@
 """The Zellner g-prior penalty of Corsetti and Fokoué 2018 (equations 8 and 9)."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnfactor.plugin import Evaluate, Mode, Penalty, check_number, quadratic_form
+from nnfactor.plugin import Evaluate, Mode, Penalty, Terms, check_number, quadratic_form
 
 # Up to this length, keeping XX' (2 MB at most) saves two passes over the data in every sweep.
 _SHORT = 512
+_SWEEPS_TO_REPAY = 32
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,17 @@ class Zellner(Penalty):
 
     def bind(self, mode: Mode) -> Evaluate:
         g = float(self.g) if mode.raw else 1.0
-        if mode.size > min(_SHORT, mode.fibers):
-            return lambda factor: quadratic_form(factor, mode.gram_times(factor) / g)
-        columns = np.array_split(np.eye(mode.size), -(-mode.size // 32), axis=1)
-        gram = np.hstack([mode.gram_times(some) for some in columns]) / g
-        return lambda factor: quadratic_form(factor, (factor.T @ gram).T)
+
+        @functools.cache
+        def gram(width: int) -> np.ndarray:
+            columns = np.array_split(np.eye(mode.size), -(-mode.size // width), axis=1)
+            return np.hstack([mode.gram_times(some) for some in columns])
+
+        def evaluate(factor: np.ndarray) -> Terms:
+            rank = factor.shape[1]
+            short = mode.size <= min(_SHORT, mode.fibers, _SWEEPS_TO_REPAY * rank)
+            return quadratic_form(
+                factor, ((factor.T @ gram(rank)).T if short else mode.gram_times(factor)) / g
+            )
+
+        return evaluate
