@@ -17,8 +17,8 @@ from nnfactor.solve.penalties import Part
 
 # Measured on audio, faces and counts: 1.3 saves a fifth of the sweeps, and 1.6 keeps the guard busy.
 _OVERSHOOT = 1.3
-_MOST_REPEATS = 50
-_GROUP_ROUNDS = 3
+_MOST_REPEATS = 30
+_GROUP_ROUNDS = 2
 # Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
 _REACH = 1e-2
 
@@ -135,8 +135,8 @@ class Hals:
 
 
 def _rounds_within_groups(objective: Objective) -> list[int]:
-    """The order of a sweep's updates. One pass over a dense tensor serves a whole group of modes, so further
-    rounds within the group are nearly free, and save a third of the sweeps.
+    """The order of a sweep's updates. One pass over a dense tensor serves a whole group of modes, so a second
+    round within the group is nearly free, and saves about a quarter of the sweeps.
     """
     shape, cells = objective.data.shape, math.prod(objective.data.shape)
     # A smaller pass is as cheap as the rounds, and a larger array may be read afresh for every mode.
