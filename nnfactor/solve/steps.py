@@ -10,6 +10,7 @@ from nnfactor.data.factor import Factors, other_gram, squarest_cut
 from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.hals import hals_step
+from nnfactor.kernels.sharpen import sharpened
 from nnfactor.kernels.update import Bounds, Lift, multiplicative_step
 from nnfactor.plugin import Divergence
 from nnfactor.solve.objective import Objective
@@ -17,6 +18,8 @@ from nnfactor.solve.penalties import Part
 
 # Measured on audio, faces and counts: 1.3 saves a fifth of the sweeps, and 1.6 keeps the guard busy.
 _OVERSHOOT = 1.3
+# A gain of up to 0.4 over the second eigenvalue halves the sweeps on images; at 0.6 it oscillates.
+_STABLE, _MOST_GAIN = 0.4, 4.0
 _MOST_REPEATS = 30
 _GROUP_ROUNDS = 2
 # Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
@@ -32,6 +35,10 @@ class Multiplicative:
         self.order = objective.free_modes
         self._degrees = objective.data.divergence.degrees
         self._bold_exponent = bold_exponent(objective.data.divergence, objective.rank) if bold else 0.0
+        # Penalties and holes change each slice's curvature in ways that the Gram matrix does not show.
+        self._sharpens = (
+            bold and objective.rank > 1 and not objective.penalties and objective.data.coverage >= 0.5
+        )
         modes = range(len(objective.data.shape))
         self._reaches = [bold * reach(objective.data, mode, objective.rank) for mode in modes]
 
@@ -41,7 +48,12 @@ class Multiplicative:
         values, denominator = factors[mode].values, sums.denominator
         if denominator is None:
             denominator = other_gram(factors, mode).astype(values.dtype) @ values
-        parts = [Part(sums.numerator, denominator, self._degrees), *parts]
+        numerator = sums.numerator
+        if self._sharpens and caution:
+            caution -= 1  # The guard's first resort is to do without sharpening.
+        elif self._sharpens and (gain := _safe_gain(factors, mode)) > 1:
+            numerator = sharpened(values, numerator, denominator, gain, bounds.fixed)
+        parts = [Part(numerator, denominator, self._degrees), *parts]
         sways, masses = self._reaches[mode] * 16.0**-caution if caution else self._reaches[mode]
         lift = Lift(sways, masses, denominator)
         degrees = {part.degrees for part in parts if part.degrees}
@@ -68,6 +80,20 @@ def bold_exponent(divergence: Divergence, rank: int) -> float:
     # Only degrees vouch for a slope that small holding elsewhere too.
     slope = float(f"{slope:.3g}") if divergence.degrees else max(slope, 0.5)
     return (_OVERSHOOT if rank > 1 else 1) / slope
+
+
+def _safe_gain(factors: Factors, mode: int) -> float:
+    """How much longer a step between components may be than a step in their common scale.
+
+    The update's curvature is 1 along the scale. Where components overlap, as in images, it is far less in
+    every other direction, and the plain update crawls there. This finds the largest for a mean slice.
+    """
+    gram, sizes = other_gram(factors, mode), factors[mode].sums
+    weights = np.sqrt(sizes / (gram @ sizes))
+    if not np.isfinite(weights).all():
+        return 1.0
+    second = np.linalg.eigvalsh(gram * weights * weights[:, None])[-2]
+    return _STABLE / max(second, _STABLE / _MOST_GAIN)
 
 
 def reach(data: Data, mode: int, rank: int) -> np.ndarray:
