@@ -139,3 +139,10 @@ def test_kinetic(data_dir):
     assert fit.converged
     assert fit.loss == pytest.approx(((data - model_of(fit))[seen & ~hidden] ** 2).sum() / 2, rel=1e-9)
     assert relative_error(model_of(fit)[hidden], data[hidden]) <= 0.035
+
+
+@pytest.mark.parametrize("size", [1e-50, 1e50])
+def test_weights_beyond_the_range_of_float32_data(size):
+    data, weights = DATA.astype(np.float32), np.random.default_rng(0).uniform(1, 2, DATA.shape)
+    plain, scaled = (factorize(data, 2, cell_weights=weights * each) for each in (1, size))
+    assert scaled.loss / size == pytest.approx(plain.loss, rel=1e-3)

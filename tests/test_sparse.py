@@ -184,3 +184,10 @@ def test_real_counts(data_dir):
     fitted = (documents[stored.row] * words[stored.col]).sum(axis=1)
     wanted = stored.data @ np.log(stored.data / fitted) - stored.sum() + fit.weights.sum()
     assert fit.converged and fit.loss == pytest.approx(wanted)
+
+
+def test_indices_that_are_a_strided_view():
+    dense = np.random.default_rng(0).poisson(0.7, (30, 20)).astype(float)
+    edges, starts = np.ascontiguousarray(np.argwhere(dense)), scipy.sparse.csr_array(dense).indptr
+    data = scipy.sparse.csr_array((dense[dense != 0], edges[:, 1], starts.astype(edges.dtype)), dense.shape)
+    assert factorize(data, 3).loss == pytest.approx(factorize(dense, 3).loss)

@@ -51,14 +51,13 @@ class Data:
         mean = total / weight if total else 1.0
         self.scale = scale or _choose_scale(survey, mean, divergence, dtype)
         unit, floor = self.scale
+        heaviest = survey.largest_weight or 1.0
         # Very sparse data lie so far above their mean that float32 could not square them.
-        self.dtype = (
-            np.dtype(np.float64) if survey.largest / unit > 1e12 or divergence.needs_float64 else dtype
-        )
+        beyond_float32 = survey.largest / unit > 1e12 or not 1e-20 < heaviest < 1e20
+        self.dtype = np.dtype(np.float64) if beyond_float32 or divergence.needs_float64 else dtype
         self.result_dtype = dtype
         self.eps = 1e-9 if self.dtype == np.float32 else 1e-12
         self.mean = mean / unit
-        heaviest = survey.largest_weight or 1.0
         self.cells = weight / heaviest
         """The observed cells, counted by weight."""
         self.coverage = self.cells / size
@@ -105,7 +104,9 @@ class Data:
 
     def balanced(self, sums: Sums) -> Sums:
         assert sums.denominator is not None
-        return Sums(*self.divergence.balance(sums.numerator, sums.denominator), sums.loss)
+        terms = self.divergence.balance(sums.numerator, sums.denominator)
+        numerator, denominator = (np.ascontiguousarray(each, self.dtype) for each in terms)
+        return Sums(numerator, denominator, sums.loss)
 
     def loss(self, factors: Factors) -> float:
         return self.storage.loss(self.rule, factors)

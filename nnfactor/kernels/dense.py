@@ -14,9 +14,9 @@ from nnfactor.kernels.threads import workers_for
 
 TILE_HEIGHT = 16
 TILE_BYTES = 1024 - 1024 % (TILE_VECTORS * VECTOR_BYTES)
-# The most cells that one task adds up in the working precision. Tasks are added in float64.
+# The most cells that one task adds up in the working precision. Many tasks are added in float64.
 LONGEST_SUM = 8192
-ENOUGH_TASKS = 32
+ENOUGH_TASKS = 16
 
 
 def dense_pass(
@@ -43,8 +43,8 @@ def dense_pass(
         (workers, rank + 2 * TILE_HEIGHT, (TILE_BYTES + PADDING) // dtype.itemsize), dtype
     )
     _dense_pass(workers, source, left, right, rows, columns, along_rows, modelled, sums, losses, scratch)
-    total = sums[0] if parts == 1 else sums.sum(axis=0, dtype=np.float64).astype(dtype, copy=False)
-    return total, losses
+    total = sums[0] if parts == 1 else sums.sum(axis=0, dtype=dtype if parts <= ENOUGH_TASKS else np.float64)
+    return total.astype(dtype, copy=False), losses
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,18 +52,18 @@ def _tasks(height: int, width: int, along_rows: bool, itemsize: int) -> tuple[np
     """The edges of a grid of tasks. The summed axis is cut only when it is long or the other is short."""
     tile_width, lanes = TILE_BYTES // itemsize, VECTOR_BYTES // itemsize
     kept, summed = (height, width) if along_rows else (width, height)
-    blocks = max(1, kept // 128 if along_rows else -(-kept // tile_width))
-    parts = max(-(-summed // LONGEST_SUM), min(-(-ENOUGH_TASKS // blocks), summed // 512), 1)
+    blocks = max(1, kept // 64 if along_rows else -(-kept // tile_width))
+    wanted = 1 if 2 * blocks > ENOUGH_TASKS else min(-(-ENOUGH_TASKS // blocks), summed // 512)
+    parts = max(-(-summed // LONGEST_SUM), wanted, 1)
     if blocks * parts > 1:
-        # An even number of tasks, or a multiple of 4, 8 or 16 where that is near, shares out evenly.
-        blocks, parts = (blocks, _round_up(parts)) if parts > 1 else (_round_up(blocks), parts)
+        blocks, parts = (_round_up(blocks), parts) if blocks >= parts else (blocks, _round_up(parts))
     row_count, column_count = (blocks, parts) if along_rows else (parts, blocks)
     return _edges(height, row_count, 4), _edges(width, column_count, lanes)
 
 
 def _round_up(count: int) -> int:
-    step = min(16, max(2, 1 << (count.bit_length() - 2)))
-    return -(-count // step) * step
+    """To a power of two or a multiple of 16, which share out evenly among the usual numbers of threads."""
+    return 1 << (count - 1).bit_length() if count < 16 else -(-count // 16) * 16
 
 
 def _edges(length: int, count: int, multiple: int) -> np.ndarray:
