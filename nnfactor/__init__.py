@@ -3,7 +3,8 @@
 import importlib
 from types import ModuleType
 
-from nnfactor.fit.factorize import ConvergenceWarning, Sweep, factorize
+from nnfactor.fit.factorize import ConvergenceWarning, factorize
+from nnfactor.fit.several import Sweep
 from nnfactor.plugin.registry import available, divergence, penalty
 from nnfactor.result.factorization import Factorization, load
 from nnfactor.selection import RankScan, select_rank

@@ -14,7 +14,7 @@ from nnfactor.data.checks import is_lazy, is_sparse
 from nnfactor.data.names import Named, separate_names
 from nnfactor.fit.factorize import MAX_ITER, TOL, factorize
 from nnfactor.plugin import registry
-from nnfactor.solve.features import LINEAR_METHODS
+from nnfactor.result.apply import TRANSFORM_METHODS
 
 require("sklearn", "sklearn")
 
@@ -84,7 +84,7 @@ class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the basis. Classes in `y` go to a supervised penalty such as "fisher"."""
         options = self.get_params(deep=False)
-        arguments.choice(options.pop("features"), "features", ("fit", *LINEAR_METHODS))
+        arguments.choice(options.pop("features"), "features", TRANSFORM_METHODS)
         samples, rank = self._checked(X, reset=True), options.pop("n_components")
         if rank is None:
             shape = samples.values.shape if isinstance(samples, Named) else samples.shape

@@ -53,8 +53,7 @@ def transform(args: Namespace) -> None:
 
 def plugins(args: Namespace) -> None:
     """List the installed divergences and penalties, with their parameters."""
-    kinds: tuple[registry.Kind, ...] = ("divergences", "penalties")
-    for kind in kinds:
+    for kind in registry.KINDS:
         output.say(f"{kind}:")
         for name, factory, provider in sorted(registry.entries(kind), key=lambda entry: entry.name):
             parameters = [

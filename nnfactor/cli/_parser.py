@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from nnfactor.cli import _commands, _demo
-from nnfactor.solve.features import LINEAR_METHODS
+from nnfactor.result.apply import TRANSFORM_METHODS
 
 _MOST_RANKS = 1000
 
@@ -55,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
 
     transform = command(_commands.transform)
     transform.add_argument("fit", type=Path, metavar="FIT", help="a saved fit, or its folder")
-    transform.add_argument("--method", choices=("fit", *LINEAR_METHODS), help="default: fit")
+    transform.add_argument("--method", choices=TRANSFORM_METHODS, help="default: fit")
     _output(transform, "a CSV file, in place of standard output")
     _input(transform)
 

@@ -1,5 +1,6 @@
 """A factor as the passes want it, and the products of several."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -41,12 +42,12 @@ Factors = Sequence[Factor]
 
 def other_sums(factors: Factors, mode: int | None) -> np.ndarray:
     """The column sums of the Khatri-Rao product of every factor but `mode`'s."""
-    return _product([factor.sums for index, factor in enumerate(factors) if index != mode])
+    return functools.reduce(np.multiply, [each.sums for index, each in enumerate(factors) if index != mode])
 
 
 def other_gram(factors: Factors, mode: int | None) -> np.ndarray:
     """The Gram matrix of the Khatri-Rao product of every factor but `mode`'s."""
-    return _product([factor.gram for index, factor in enumerate(factors) if index != mode])
+    return functools.reduce(np.multiply, [each.gram for index, each in enumerate(factors) if index != mode])
 
 
 def is_lopsided(factors: Factors) -> bool:
@@ -81,11 +82,4 @@ def khatri_rao(arrays: Sequence[np.ndarray]) -> np.ndarray:
     product = arrays[-1]
     for array in reversed(arrays[:-1]):
         product = row_outers(array, product)
-    return product
-
-
-def _product(arrays: list[np.ndarray]) -> np.ndarray:
-    product = arrays[0]
-    for array in arrays[1:]:
-        product = product * array
     return product

@@ -12,6 +12,7 @@ from nnfactor.data import checks, tiling
 from nnfactor.data.chunked import Chunked, in_memory
 from nnfactor.data.coordinates import dense_part, loaded, sliceable, sparse_storage, stored_cells
 from nnfactor.data.dense import Dense
+from nnfactor.data.names import Axis, companion_values, separate_names
 from nnfactor.data.scheduled import Scheduled, map_slabs
 from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Block, Part, Storage
@@ -26,12 +27,10 @@ _COPIED_CELLS = 2**21
 class Input:
     """A user's array with its mask and cell weights, checked for type and shape but not yet read."""
 
-    def __init__(
-        self, array: Any, mask: Any = None, cell_weights: Any = None, name: str = "the data"
-    ) -> None:
-        self.array = checks.as_array(array, name)
+    def __init__(self, array: Any, mask: Any = None, cell_weights: Any = None) -> None:
+        self.array = checks.as_array(array, "the data")
         self.shape: tuple[int, ...] = tuple(int(size) for size in self.array.shape)
-        checks.check_shape(self.shape, name)
+        checks.check_shape(self.shape, "the data")
         self.dtype = checks.working_dtype(self.array.dtype)
         self.sparse = checks.is_sparse(self.array)
         self.stored_only = isinstance(mask, str)
@@ -64,6 +63,10 @@ class Input:
             return iter([work(stored.with_first(mode))])
         return map(work, self._dense_samples(mode))
 
+    def sparse_cells(self, divergence: Divergence | None) -> Sparse | None:
+        """Sparse data as sparse storage, or None where their zeros have to be visited."""
+        return sparse_storage(self.array, self.mask, self.weights, self.stored_only, divergence)
+
     def dense(self) -> tuple[np.ndarray, np.ndarray]:
         """All the values as one dense array, and where they are observed."""
         if checks.is_dask(self.array):
@@ -83,9 +86,9 @@ class Input:
         if np.ma.is_masked(values):
             weights = ~values.mask if weights is None else np.where(values.mask, 0, weights)
         values = checks.readable(np.asarray(values))
-        return values, None if weights is None else np.broadcast_to(
-            checks.readable(np.asarray(weights)), values.shape
-        )
+        if weights is not None:
+            weights = np.broadcast_to(checks.readable(np.asarray(weights)), values.shape)
+        return values, weights
 
     @property
     def _arrays(self) -> list[Any]:
@@ -148,9 +151,12 @@ class Input:
             )
         return self._in_blocks(block_shape(self.shape, _COPIED_CELLS, range(len(self.shape))), rank)
 
-    def sparse_cells(self, divergence: Divergence | None) -> Sparse | None:
-        """Sparse data as sparse storage, or None where their zeros have to be visited."""
-        return sparse_storage(self.array, self.mask, self.weights, self.stored_only, divergence)
+
+def named_input(data: Any, mask: Any, cell_weights: Any) -> tuple[Input, tuple[Axis, ...] | None]:
+    """The `Input` of arrays that may carry names, and the data's axes if they do."""
+    values, axes = separate_names(data)
+    mask = companion_values(mask, axes, "mask")
+    return Input(values, mask, companion_values(cell_weights, axes, "cell_weights")), axes
 
 
 def _of_chunks(stored_only: bool, values: Any, mask: Any, weights: Any) -> Input:

@@ -1,11 +1,10 @@
 """An array in blocks. Each answer is a sum of the blocks' answers; subclasses say where those are found."""
 
 import dataclasses
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
@@ -120,7 +119,7 @@ class Tiled(ABC):
     def _slices(factors: Factors) -> Callable[[Place], list[np.ndarray]]:
         """The function from a place to its factors. Blocks that have the same span share one copy."""
 
-        @functools.cache
+        @cache
         def columns(mode: int, start: int, stop: int) -> np.ndarray:
             return np.ascontiguousarray(factors[mode].values[:, start:stop])
 

@@ -9,8 +9,8 @@ _PATIENCE_S = 2.0
 class Progress:
     """With `wanted` None, a bar appears on a terminal or in a notebook once the work has taken a while."""
 
-    def __init__(self, wanted: bool | None, total: int, unit: str = "sweep") -> None:
-        self._wanted, self._total, self._unit = wanted, total, unit
+    def __init__(self, wanted: bool | None, total: int) -> None:
+        self._wanted, self._total = wanted, total
         self._due = time.monotonic() + (0 if wanted else _PATIENCE_S)
         self._bar: Any = None
         self._banked = 0
@@ -28,7 +28,7 @@ class Progress:
 
             hidden = False if self._wanted else None
             self._bar = tqdm(
-                desc="nnfactor", total=self._total, initial=done, unit=self._unit, disable=hidden, leave=False
+                desc="nnfactor", total=self._total, initial=done, unit="sweep", disable=hidden, leave=False
             )
         self._bar.set_postfix(objective=f"{objective:.6g}", refresh=False)
         self._bar.update(done - self._bar.n)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nnfactor import _arguments as arguments
-from nnfactor.data.intake import Input
-from nnfactor.data.names import Axis, companion_values, separate_names
+from nnfactor.data.intake import Input, named_input
+from nnfactor.data.names import Axis
 from nnfactor.data.prepared import Data
 from nnfactor.plugin import Divergence
 from nnfactor.result.factorization import Factorization
@@ -82,10 +82,7 @@ def check_request(
     tol: Any,
 ) -> Request:
     """The arguments are those of `factorize`."""
-    values, axes = separate_names(data)
-    given = Input(
-        values, companion_values(mask, axes, "mask"), companion_values(cell_weights, axes, "cell_weights")
-    )
+    given, axes = named_input(data, mask, cell_weights)
     shape, rank = given.shape, arguments.whole_number(rank, "rank")
     arguments.check_fit_memory(shape, rank, given.dtype, n_init)
     divergence = arguments.divergence(divergence)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from nnfactor.data.names import label_text
-from nnfactor.io._common import open_text
+from nnfactor.io._common import open_text, separator
 from nnfactor.io._layout import MISSING
 from nnfactor.io._read import read
 
@@ -32,7 +32,7 @@ def read_classes(
                 f"--labels {path} has shape {classes.shape}, but needs one class for each sample"
             )
         return list(classes.tolist())
-    delimiter = "\t" if sep in (r"\t", "tab") else sep or ("," if suffix == ".csv" else "\t")
+    delimiter = separator(sep or ("," if suffix == ".csv" else "\t"))
     try:
         with open_text(path, encoding or "utf-8-sig") as text:
             reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)

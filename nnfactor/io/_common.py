@@ -16,6 +16,11 @@ def open_text(path: Path, encoding: str = "utf-8-sig") -> IO[str]:
     return opener(path, "rt", encoding=encoding)
 
 
+def separator(sep: str) -> str:
+    """A tab is hard to type on a command line, so it may be spelt out."""
+    return "\t" if sep in (r"\t", "tab") else sep
+
+
 def option(name: str, value: object) -> str:
     """An option as it is typed in Python and on the command line, for messages."""
     flag = name.replace("_", "-")

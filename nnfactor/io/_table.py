@@ -14,7 +14,7 @@ import numpy as np
 
 from nnfactor._extras import require
 from nnfactor.data.names import Axis, Named
-from nnfactor.io._common import open_text, option
+from nnfactor.io._common import open_text, option, separator
 from nnfactor.io._layout import MISSING, refuse_totals, settle_names
 
 _ROWS_INSPECTED = 20
@@ -92,7 +92,7 @@ def read_table(
 ) -> Named:
     if not isinstance(skip_rows, Integral) or skip_rows < 0:
         raise ValueError(f"{option('skip_rows', skip_rows)} must be a number of lines, 0 or more")
-    source = _Source(path, "\t" if sep in (r"\t", "tab") else sep, decimal, encoding)
+    source = _Source(path, separator(sep), decimal, encoding)
     try:
         return _read(source, skip_rows, header, row_names)
     except UnicodeError as error:

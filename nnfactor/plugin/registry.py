@@ -14,6 +14,7 @@ from nnfactor.plugin import hooks
 from nnfactor.plugin.contract import Divergence, Penalty
 
 Kind = Literal["divergences", "penalties"]
+KINDS: tuple[Kind, ...] = ("divergences", "penalties")
 _SINGULAR = {"divergences": "divergence", "penalties": "penalty"}
 
 
@@ -57,8 +58,7 @@ def entries(kind: Kind) -> list[Entry]:
 
 def available() -> dict[str, list[str]]:
     """The names of the plugins found, under "divergences" and "penalties"."""
-    kinds: tuple[Kind, ...] = ("divergences", "penalties")
-    return {kind: sorted({entry.name for entry in entries(kind)}) for kind in kinds}
+    return {kind: sorted({entry.name for entry in entries(kind)}) for kind in KINDS}
 
 
 def divergence(name: str, /, **parameters: Any) -> Divergence:

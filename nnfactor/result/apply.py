@@ -10,8 +10,8 @@ import numpy as np
 
 from nnfactor import _arguments as arguments
 from nnfactor.data.factor import Factor, khatri_rao, squarest_cut
-from nnfactor.data.intake import Input
-from nnfactor.data.names import aligned, companion_values, separate_names, with_values
+from nnfactor.data.intake import Input, named_input
+from nnfactor.data.names import aligned, separate_names, with_values
 from nnfactor.data.prepared import Data, Scale, check_finite, check_negatives, has_negatives
 from nnfactor.data.storage import Block
 from nnfactor.kernels.threads import limit_threads
@@ -21,6 +21,7 @@ from nnfactor.solve.features import LINEAR_METHODS, linear_features
 if TYPE_CHECKING:
     from nnfactor.result.factorization import Factorization
 
+TRANSFORM_METHODS = ("fit", *LINEAR_METHODS)
 # Losses this close, against a poor model's, differ by rounding alone.
 _SAME_LOSS = 1e-5
 
@@ -28,9 +29,9 @@ _SAME_LOSS = 1e-5
 def transform(
     fit: Factorization, data: Any, method: str, mask: Any, cell_weights: Any, n_threads: int | None
 ) -> np.ndarray:
-    arguments.choice(method, "method", ("fit", *LINEAR_METHODS))
+    arguments.choice(method, "method", TRANSFORM_METHODS)
     given, factors = _new_data(fit, data, mask, cell_weights)
-    with limit_threads(None if n_threads is None else arguments.whole_number(n_threads, "n_threads")):
+    with limit_threads(arguments.threads(n_threads)):
         if method == "fit":
             return _coefficients(fit, given, factors)
         storage = given.storage(None, fit.rank)
@@ -106,6 +107,7 @@ def _components(fit: Factorization, group: Any) -> np.ndarray:
 
 
 def scaled_factors(fit: Factorization, coefficients: Any) -> list[np.ndarray]:
+    """The factors with the scale in the sample mode's: `coefficients`, or if None the fit's own."""
     factors = list(fit.factors)
     loadings = factors[fit.sample_mode] * fit.weights if coefficients is None else np.asarray(coefficients)
     if loadings.ndim != 2 or loadings.shape[1] != fit.rank:
@@ -116,10 +118,7 @@ def scaled_factors(fit: Factorization, coefficients: Any) -> list[np.ndarray]:
 
 def _new_data(fit: Factorization, data: Any, mask: Any, cell_weights: Any) -> tuple[Input, list[np.ndarray]]:
     """Checked new samples, and the factors with their rows in the order of the samples' labels."""
-    values, axes = separate_names(data)
-    given = Input(
-        values, companion_values(mask, axes, "mask"), companion_values(cell_weights, axes, "cell_weights")
-    )
+    given, axes = named_input(data, mask, cell_weights)
     factors = list(fit.factors)
     if axes and len(axes) == len(factors):
         factors = aligned(factors, fit.axes, axes, fit.sample_mode)
@@ -150,10 +149,10 @@ def _coefficients(fit: Factorization, given: Input, factors: list[np.ndarray]) -
 
 
 def expand(factors: Sequence[np.ndarray]) -> np.ndarray:
+    """The dense array that (size, rank) factors stand for."""
     shape = tuple(len(factor) for factor in factors)
-    arguments.check_memory(
-        math.prod(shape) * np.result_type(*factors).itemsize, f"a dense array of shape {shape}"
-    )
+    size = math.prod(shape) * np.result_type(*factors).itemsize
+    arguments.check_memory(size, f"a dense array of shape {shape}")
     cut = squarest_cut(shape)
     left, right = (khatri_rao([factor.T for factor in group]) for group in (factors[:cut], factors[cut:]))
     return (left.T @ right).reshape(shape)

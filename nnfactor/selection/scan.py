@@ -21,8 +21,6 @@ from nnfactor.result.factorization import Factorization
 from nnfactor.selection.consistency import core_consistency
 from nnfactor.selection.held_out import Split, check_splittable, mean_and_error
 
-__all__ = ["RankScan", "select_rank"]
-
 # Small data are split again, up to a few times, until about this many cells have been held out.
 _ENOUGH_HELD, _MOST_SPLITS = 500, 3
 # Held-out losses closer than this share of a poor model's differ by rounding and the stopping rule alone.
