@@ -1,4 +1,4 @@
-"""Checks the arguments of a fit, before anything is read or compiled."""
+"""Checks of users' arguments, and of the memory that they ask for, before anything is read or compiled."""
 
 import math
 import numbers
@@ -111,11 +111,9 @@ def classes(labels: Any, shape: tuple[int, ...], sample_mode: int) -> np.ndarray
             f"labels must be a sequence with one hashable value for each sample: {error}"
         ) from None
     if len(found) != shape[sample_mode]:
-        hint = (
-            f"; if the samples lie along mode {shape.index(len(found))}, pass it as sample_mode"
-            if len(found) in shape
-            else ""
-        )
+        hint = ""
+        if len(found) in shape:
+            hint = f"; if the samples lie along mode {shape.index(len(found))}, pass it as sample_mode"
         raise ValueError(
             f"there are {len(found)} labels, "
             f"but sample_mode={sample_mode} has {shape[sample_mode]} samples{hint}"
@@ -165,9 +163,8 @@ def init(value: Any, shape: tuple[int, ...], rank: int) -> str | Supplied:
                 f"not {weights}"
             )
     wanted = range(rank, rank + 1)
-    return Supplied(
-        weights, [_factor(f, "init's factor", mode, shape[mode], wanted) for mode, f in enumerate(factors)]
-    )
+    checked = [_factor(each, "init's factor", mode, shape[mode], wanted) for mode, each in enumerate(factors)]
+    return Supplied(weights, checked)
 
 
 def _factor(value: Any, name: str, mode: int, size: int, columns: range) -> np.ndarray:

@@ -84,6 +84,5 @@ def _paint(ax: Any, images: np.ndarray, fit: Factorization) -> None:
     above.imshow(np.hstack(list(gaps))[:, :-1], cmap="gray", interpolation="nearest")
     above.set_axis_off()
     above.set_title(f"{len(some)} of the {len(images)} images")
-    plot.gallery(fit, images.shape[1:], columns=len(some), ax=below).set_title(
-        f"The {fit.rank} components found"
-    )
+    plot.gallery(fit, images.shape[1:], columns=len(some), ax=below)
+    below.set_title(f"The {fit.rank} components found")

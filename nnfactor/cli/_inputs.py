@@ -45,9 +45,8 @@ def read_data(args: Namespace) -> tuple[Named, Any, tuple[int, ...] | None]:
 
 def _flat(values: Any) -> Any:
     if is_lazy(values):
-        arguments.check_memory(
-            math.prod(values.shape) * values.dtype.itemsize, "--flatten, which loads the data,"
-        )
+        size = math.prod(values.shape) * values.dtype.itemsize
+        arguments.check_memory(size, "--flatten, which loads the data,")
         values = np.asarray(values)
     return values.reshape((values.shape[0], -1))
 

@@ -8,11 +8,10 @@ import scipy.sparse
 
 from nnfactor._extras import require
 from nnfactor.data import checks
-from nnfactor.data.sparse import Cells, Sparse, cell_numbers, stays_sparse
+from nnfactor.data.sparse import Sparse, stays_sparse
+from nnfactor.data.stored import Cells, Coordinates, cell_numbers, joined, picked
 from nnfactor.data.tiling import Place, chunks_in, everything, shape_of, within
 from nnfactor.plugin import Divergence
-
-Coordinates = tuple[np.ndarray, ...]
 
 
 def sparse_storage(
@@ -64,7 +63,7 @@ def stored_cells(array: Any) -> tuple[Coordinates, np.ndarray]:
     firsts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
     combine = np.maximum if array.dtype.kind == "b" else np.add
     totals = combine.reduceat(values[order], firsts, dtype=checks.working_dtype(values.dtype))
-    return tuple(indices[order[firsts]] for indices in coordinates), totals
+    return picked(coordinates, order[firsts]), totals
 
 
 def values_at(array: Any, coordinates: Coordinates, shape: tuple[int, ...] | None = None) -> np.ndarray:
@@ -72,9 +71,7 @@ def values_at(array: Any, coordinates: Coordinates, shape: tuple[int, ...] | Non
     if not checks.is_sparse(array):
         return np.broadcast_to(np.ma.filled(loaded(array), 0), shape or array.shape)[coordinates]
     stored, values = stored_cells(array)
-    numbers = cell_numbers(
-        [np.concatenate(pair) for pair in zip(stored, coordinates, strict=True)], array.shape
-    )
+    numbers = cell_numbers(joined(stored, coordinates), array.shape)
     have, want = np.append(numbers[: len(values)], np.iinfo(np.int64).max), numbers[len(values) :]
     places = np.searchsorted(have, want)
     return np.where(have[places] == want, np.append(values, values.dtype.type(0))[places], 0)
@@ -134,7 +131,7 @@ def _inside(place: Place, coordinates: Sequence[np.ndarray], values: np.ndarray)
     shape = shape_of(place)
     local = [i.astype(np.int64) - span.start for i, span in zip(coordinates, place, strict=True)]
     inside = np.logical_and.reduce([(i >= 0) & (i < size) for i, size in zip(local, shape, strict=True)])
-    return scipy.sparse.coo_array((values[inside], tuple(i[inside] for i in local)), shape)
+    return scipy.sparse.coo_array((values[inside], picked(local, inside)), shape)
 
 
 def _canonical_rows(array: Any) -> Any:
@@ -157,10 +154,6 @@ def _readable(values: np.ndarray) -> np.ndarray:
 def _with_holes(shape: tuple[int, ...], coordinates: Coordinates, values: np.ndarray, mask: Any) -> Sparse:
     """Sparse data under a dense mask: each hidden cell is stored, as NaN."""
     hidden, kept = np.nonzero(np.broadcast_to(~mask, shape)), values_at(mask, coordinates, shape)
-    merged = [
-        np.concatenate((indices[kept], holes)) for indices, holes in zip(coordinates, hidden, strict=True)
-    ]
-    values = np.concatenate(
-        (values[kept], np.full(len(hidden[0]), np.nan)), dtype=checks.working_dtype(values.dtype)
-    )
+    merged, holes = joined(picked(coordinates, kept), hidden), np.full(len(hidden[0]), np.nan)
+    values = np.concatenate((values[kept], holes), dtype=checks.working_dtype(values.dtype))
     return Sparse.from_coordinates(shape, merged, values, None, stored_only=False)

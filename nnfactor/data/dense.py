@@ -75,9 +75,8 @@ class Dense:
         return float(self._pass(rule, left, right, True, 0, True)[1].sum())
 
     def take(self, samples: np.ndarray) -> "Dense":
-        return Dense(
-            self._values[samples], None if self._weights is None else self._weights[samples], self._by_sample
-        )
+        weights = None if self._weights is None else self._weights[samples]
+        return Dense(self._values[samples], weights, self._by_sample)
 
     def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
         products = (
@@ -92,10 +91,9 @@ class Dense:
     def expand(self, rule: Rule, mode: int, fibers: np.ndarray) -> np.ndarray:
         total, done = np.zeros((len(fibers), self.shape[mode]), rule.dtype), 0
         for slab, side in self._unfoldings(mode):
-            total += slab._times(
-                rule, side, np.ascontiguousarray(fibers[:, done : done + slab.shape[1 - side]])
-            )
-            done += slab.shape[1 - side]
+            width = slab.shape[1 - side]
+            total += slab._times(rule, side, np.ascontiguousarray(fibers[:, done : done + width]))
+            done += width
         return total
 
     def _sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> tuple[Sums, np.ndarray]:
@@ -129,9 +127,8 @@ class Dense:
         cells = self._sources.get((rule, job))
         if cells is None:
             cells = self._sources[rule, job] = source(rule, job, self._matrix, self._matrix_weights)
-        return dense_pass(
-            cells, self._matrix.shape, left, right, along_rows, outputs, rule.divergence is not None
-        )
+        modelled = rule.divergence is not None
+        return dense_pass(cells, self._matrix.shape, left, right, along_rows, outputs, modelled)
 
     def _unfoldings(self, mode: int) -> Iterator[tuple["Dense", int]]:
         """The unfolding as matrices, each with the side that is `mode`: one view, or copies of parts."""
@@ -162,15 +159,12 @@ def _split_modes(values: np.ndarray) -> Groups:
     heights = {cut: math.prod(values.shape[mode] for mode in order[:cut]) for cut in range(1, values.ndim)}
 
     def cost(cut: int) -> int:
-        return (heights[cut] + values.size // heights[cut]) * (
-            1 if _is_matrix(values.transpose(order), heights[cut]) else 4
-        )
+        sides = heights[cut] + values.size // heights[cut]
+        return sides if _is_matrix(values.transpose(order), heights[cut]) else 4 * sides
 
     cut = min(heights, key=cost) if len(heights) > 1 else 1
-    width = values.size // heights[cut]
-    return (
-        (order[cut:], order[:cut]) if width < min(_NARROW, heights[cut] // 4) else (order[:cut], order[cut:])
-    )
+    narrow = values.size // heights[cut] < min(_NARROW, heights[cut] // 4)
+    return (order[cut:], order[:cut]) if narrow else (order[:cut], order[cut:])
 
 
 def _is_matrix(array: np.ndarray, height: int) -> bool:

@@ -74,11 +74,8 @@ def squarest_cut(shape: Sequence[int]) -> int:
 
 def khatri_rao(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """The (rank, product of sizes) array of each component's outer product, last array fastest."""
-    arrays = (
-        [np.ascontiguousarray(array, np.result_type(*arrays)) for array in arrays]
-        if len(arrays) > 1
-        else arrays
-    )
+    if len(arrays) > 1:
+        arrays = [np.ascontiguousarray(array, np.result_type(*arrays)) for array in arrays]
     product = arrays[-1]
     for array in reversed(arrays[:-1]):
         product = row_outers(array, product)

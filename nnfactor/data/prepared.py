@@ -52,9 +52,8 @@ class Data:
         self.scale = scale or _choose_scale(survey, mean, divergence, dtype)
         unit, floor = self.scale
         # Very sparse data lie so far above their mean that float32 could not square them.
-        self.dtype = (
-            np.dtype(np.float64) if survey.largest / unit > 1e12 or divergence.needs_float64 else dtype
-        )
+        needs_float64 = survey.largest / unit > 1e12 or divergence.needs_float64
+        self.dtype = np.dtype(np.float64) if needs_float64 else dtype
         self.result_dtype = dtype
         self.eps = 1e-9 if self.dtype == np.float32 else 1e-12
         self.mean = mean / unit
@@ -75,9 +74,8 @@ class Data:
         means = []
         for totals, weights in self.survey.slices:
             mean = np.divide(totals, weights, out=np.full(len(totals), self.scale.unit), where=weights > 0)
-            means.append(
-                np.where(mean > 0, mean / self.scale.unit, self.rule.fill or 1e-6).astype(self.dtype)
-            )
+            positive = np.where(mean > 0, mean / self.scale.unit, self.rule.fill or 1e-6)
+            means.append(positive.astype(self.dtype))
         return means
 
     @functools.cached_property
@@ -120,10 +118,8 @@ class Data:
 
 
 def _choose_scale(survey: Survey, mean: float, divergence: Divergence, dtype: np.dtype) -> Scale:
-    limits = np.finfo(dtype)
-    unit = (
-        1.0 if divergence.homogeneity is None else min(max(mean, float(limits.tiny)), 1 / float(limits.tiny))
-    )
+    tiny = float(np.finfo(dtype).tiny)
+    unit = 1.0 if divergence.homogeneity is None else min(max(mean, tiny), 1 / tiny)
     if divergence.domain != "positive":
         return Scale(unit, None)
     return Scale(unit, max(min(survey.least_positive, mean) / 2, 1e-12 * mean))

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from nnfactor.data.factor import Factors, other_gram, other_sums
 from nnfactor.data.storage import Sums, Survey
+from nnfactor.data.stored import Cells, cell_numbers, sorted_cells
 from nnfactor.kernels.cells import Job, Rule, source
 from nnfactor.kernels.scan import Scan, scan, scan_vector
 from nnfactor.kernels.sparse import Pattern, pattern, sparse_pass
@@ -22,15 +23,6 @@ def stays_sparse(divergence: Divergence | None) -> bool:
         or divergence.quadratic
         or (divergence.constant_denominator and divergence.zero_adds_nothing)
     )
-
-
-class Cells(NamedTuple):
-    """Stored cells without duplicates, sorted along one mode. The arguments of a `Pattern`, and values."""
-
-    starts: np.ndarray
-    others: np.ndarray
-    values: np.ndarray
-    weights: np.ndarray | None = None
 
 
 class Sparse:
@@ -57,7 +49,7 @@ class Sparse:
         stored_only: bool,
     ) -> "Sparse":
         """From one index array per mode, in any order and without duplicates."""
-        return cls(shape, _sort(shape, coordinates, values, weights, 0), stored_only)
+        return cls(shape, sorted_cells(shape, coordinates, values, weights, 0), stored_only)
 
     @property
     def is_riddled(self) -> bool:
@@ -80,15 +72,16 @@ class Sparse:
     def survey(self) -> Survey:
         found, (_, _, values, weights) = self._scan, self.cells
         absent = math.prod(self.shape) - len(values)
-        worst = np.flatnonzero(values == found.most_negative)[0] if found.negatives else None
+        worst = []
+        if found.negatives:
+            cell = np.flatnonzero(values == found.most_negative)[0]
+            worst = [int(indices[cell]) for indices in self.coordinates()]
         return Survey(
             [self._slice_totals(mode) for mode in range(len(self.shape))],
             found.missing + absent * self.stored_only,
             found.zeros + absent * (not self.stored_only),
             *found[4:],
-            most_negative_at=()
-            if worst is None
-            else tuple(int(index[worst]) for index in self.coordinates()),
+            most_negative_at=tuple(worst),
             largest_weight=1.0 if weights is None else float(weights.max(initial=0)),
             complete=self._plain and not (self.stored_only and absent),
         )
@@ -151,7 +144,7 @@ class Sparse:
                 turned = scipy.sparse.csr_array((values, others[0], starts), self.shape).tocsc()
                 cells = Cells(turned.indptr, turned.indices[None], turned.data)
             else:
-                cells = _sort(self.shape, self.coordinates(), values, weights, mode)
+                cells = sorted_cells(self.shape, self.coordinates(), values, weights, mode)
             # Never replaced, even if two threads got here: sources hold its addresses.
             self._sorted.setdefault(mode, cells)
         return self._sorted[mode]
@@ -175,9 +168,8 @@ class Sparse:
     ) -> tuple[Sums, np.ndarray]:
         divergence, own = rule.divergence, factors[mode].values
         outputs = 2 if divergence and (self.stored_only or not self._plain) else 1
-        sums, losses = self._pass(
-            rule, [factor.values for factor in factors], mode, outputs, with_loss, by_row
-        )
+        arrays = [factor.values for factor in factors]
+        sums, losses = self._pass(rule, arrays, mode, outputs, with_loss, by_row)
         denominator = sums[1] if outputs == 2 else None
         if divergence and not self.stored_only:
             if rule.denominator is None:
@@ -196,15 +188,11 @@ class Sparse:
         # gaining by an ever larger model in those cells.
         margin = 1.0 if self._plain else 1 + 4 * float(np.finfo(rule.dtype).eps)
         if rule.denominator is not None:
-            return (
-                margin
-                * rule.denominator
-                * (other_sums(factors, 0) @ (first.values if by_row else first.sums))
-            )
+            totals = other_sums(factors, 0) @ (first.values if by_row else first.sums)
+            return margin * rule.denominator * totals
         gram = other_gram(factors, 0)
-        return ((gram @ first.values * first.values) if by_row else gram * first.gram).sum(axis=0) * (
-            margin / 2
-        )
+        squares = gram @ first.values * first.values if by_row else gram * first.gram
+        return margin / 2 * squares.sum(axis=0)
 
     def _pass(
         self, rule: Rule, arrays: list[np.ndarray], mode: int, outputs: int, with_loss: bool, by_row: bool
@@ -232,37 +220,6 @@ class Sparse:
             rows, sizes = coordinates.pop(mode), self.shape[:mode] + self.shape[mode + 1 :]
             fibers, columns = np.unique(cell_numbers(coordinates, sizes), return_inverse=True)
             shape = (self.shape[mode], max(len(fibers), 1))
-            self._unfoldings[mode] = (
-                Sparse.from_coordinates(shape, (rows, columns), values, weights, True),
-                fibers,
-            )
+            matrix = Sparse.from_coordinates(shape, (rows, columns), values, weights, stored_only=True)
+            self._unfoldings[mode] = matrix, fibers
         return self._unfoldings[mode]
-
-
-def cell_numbers(coordinates: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Each cell's place in C order. Where that would pass 64 bits, numbers that only keep the order."""
-    numbers, bound = np.zeros(len(coordinates[0]), np.int64), 1
-    for indices, size in zip(coordinates, shape, strict=True):
-        if bound * size >= 2**63:
-            numbers, bound = np.unique(numbers, return_inverse=True)[1], len(numbers)
-        numbers, bound = numbers * size + indices.astype(np.int64), bound * size
-    return numbers
-
-
-def _sort(
-    shape: tuple[int, ...], coordinates: Any, values: np.ndarray, weights: np.ndarray | None, mode: int
-) -> Cells:
-    count, index = len(values), np.int32 if max(sum(shape), len(values)) < 2**31 else np.int64
-    # SciPy's change from rows to columns is a counting sort, where argsort would take n log n.
-    places = (
-        np.arange(count, dtype=index),
-        coordinates[mode].astype(index, copy=False),
-        np.array([0, count], index),
-    )
-    ordered = scipy.sparse.csr_array(places, (1, shape[mode])).tocsc()
-    order, others, offset = ordered.data, np.empty((len(shape) - 1, count), index), 0
-    for row, other in zip(others, (m for m in range(len(shape)) if m != mode), strict=True):
-        row[:] = coordinates[other].take(order)
-        row += offset
-        offset += shape[other]
-    return Cells(ordered.indptr, others, values.take(order), None if weights is None else weights.take(order))

@@ -72,7 +72,7 @@ class Storage(Protocol):
 
     @property
     def survey(self) -> Survey:
-        """Made on first use. A block is given the whole array's, without its `slices`."""
+        """Made on first use. A block of a larger array is given the whole array's, without its `slices`."""
 
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
         """The rule's terms times the Khatri-Rao product of the other modes' factors."""

@@ -61,9 +61,8 @@ class Tiled(ABC):
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
         slices = self._slices(factors)
         totals, loss = np.empty((2 if rule.divergence else 1, *factors[mode].values.shape), rule.dtype), 0.0
-        for span, sums in self._along(
-            mode, lambda place: partial(_sums, rule, slices(place), mode, with_loss)
-        ):
+        slabs = self._along(mode, lambda place: partial(_sums, rule, slices(place), mode, with_loss))
+        for span, sums in slabs:
             for total, terms in zip(totals, sums, strict=False):
                 total[:, span] = terms
             loss += sums.loss

@@ -51,6 +51,7 @@ def describe(kind: registry.Kind, plugin: Divergence | Penalty) -> dict[str, Any
 
 def rebuild(kind: registry.Kind, record: dict[str, Any]) -> Any:
     build = registry.divergence if kind == "divergences" else registry.penalty
+    # "text" is read too, so that a record without it is refused on loading, and not when it is shown.
     name, wanted, parameters, _ = (record[key] for key in ("name", "class", "parameters", "text"))
     if name is None:
         reason = "it was not a registered plugin"

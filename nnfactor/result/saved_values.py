@@ -70,11 +70,13 @@ def _datetime(text: str, zone: str | None) -> datetime.datetime:
     return moment if zone is None else moment.astimezone(zoneinfo.ZoneInfo(zone))
 
 
+def _interval(left: Any, right: Any, closed: str) -> Any:
+    return require("pandas", "io").Interval(decode(left), decode(right), closed)
+
+
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "period": lambda ordinal, freq: require("pandas", "io").Period(ordinal=ordinal, freq=freq),
-    "interval": lambda left, right, closed: require("pandas", "io").Interval(
-        decode(left), decode(right), closed
-    ),
+    "interval": _interval,
     "datetime": _datetime,
     "date": datetime.date.fromisoformat,
     "time": datetime.time.fromisoformat,

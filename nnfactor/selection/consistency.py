@@ -49,13 +49,8 @@ def _residual_products(columns: list[np.ndarray], sizes: np.ndarray, data: Data)
     the model as a component that is zero along mode 0, where it adds nothing but gets its gradient.
     """
     rank, order = len(sizes), len(columns)
-    rule = Rule(
-        registry.divergence("frobenius").simplified(),
-        np.dtype(np.float64),
-        data.rule.scale,
-        data.rule.weight_scale,
-        -math.inf,
-    )
+    least_squares = registry.divergence("frobenius")
+    rule = Rule(least_squares, np.dtype(np.float64), data.rule.scale, data.rule.weight_scale, -math.inf)
     choices, products = np.indices((rank,) * (order - 1)).reshape(order - 1, -1), []
     for first in range(0, choices.shape[1], _FIBERS_A_PASS):
         chosen = choices[:, first : first + _FIBERS_A_PASS]

@@ -10,13 +10,14 @@ import scipy.sparse
 
 from nnfactor._extras import require
 from nnfactor.data import checks
-from nnfactor.data.coordinates import Coordinates, dense_part, sliceable
+from nnfactor.data.coordinates import dense_part, sliceable
 from nnfactor.data.dense import Dense
 from nnfactor.data.factor import Factor
 from nnfactor.data.intake import Input
 from nnfactor.data.prepared import Data
-from nnfactor.data.sparse import Sparse, cell_numbers
+from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Storage
+from nnfactor.data.stored import Coordinates, cell_numbers, joined, picked
 from nnfactor.data.tiling import Place, block_shape, shape_of, tile
 from nnfactor.result.factorization import Factorization
 
@@ -98,15 +99,7 @@ def _draw(shape: tuple[int, ...], share: float, rng: np.random.Generator) -> Coo
     count = math.ceil(-math.log1p(-share) * math.prod(shape))
     drawn = [rng.integers(size, size=count) for size in shape]
     distinct = np.unique(cell_numbers(drawn, shape), return_index=True)[1]
-    return tuple(indices[distinct] for indices in drawn)
-
-
-def _pick(coordinates: Sequence[np.ndarray], chosen: np.ndarray) -> Coordinates:
-    return tuple(indices[chosen] for indices in coordinates)
-
-
-def _join(first: Sequence[np.ndarray], second: Coordinates) -> Coordinates:
-    return tuple(np.concatenate(pair) for pair in zip(first, second, strict=True))
+    return picked(drawn, distinct)
 
 
 def _split_dense(
@@ -128,7 +121,7 @@ def _split_dense(
     if checks.is_dask(given.array):  # Or else every task would carry all the held-out cells.
         dask = require("dask.array", "dask")
         mask = dask.from_array(mask, given.array.chunks, name=False, meta=np.empty(0, bool))
-    stratum = Stratum(_pick(held, observed), values[observed], weights[observed])
+    stratum = Stratum(picked(held, observed), values[observed], weights[observed])
     return Input(given.array, mask, given.weights).storage(data.divergence, rank), [stratum]
 
 
@@ -159,7 +152,7 @@ def _split_sparse(storage: Sparse, share: float, rng: np.random.Generator) -> tu
     observed = np.flatnonzero((weights > 0) & ~np.isnan(values))
     held = rng.choice(observed, min(round(share * len(observed)), MOST_HELD), replace=False, shuffle=False)
     stored_share = len(held) / max(len(observed), 1)
-    strata = [Stratum(_pick(coordinates, held), values[held], weights[held] / np.float64(stored_share or 1))]
+    strata = [Stratum(picked(coordinates, held), values[held], weights[held] / np.float64(stored_share or 1))]
     values = values.astype(checks.working_dtype(values.dtype))
     values[held] = np.nan
     if stored_only:
@@ -167,13 +160,13 @@ def _split_sparse(storage: Sparse, share: float, rng: np.random.Generator) -> tu
 
     zero_share = min(share, min(len(values) / 2, MOST_HELD) / math.prod(shape))
     zeros = _draw(shape, zero_share, rng)
-    numbers = cell_numbers(_join(coordinates, zeros), shape)
-    zeros = _pick(zeros, ~np.isin(numbers[len(values) :], numbers[: len(values)], kind="sort"))
+    numbers = cell_numbers(joined(coordinates, zeros), shape)
+    zeros = picked(zeros, ~np.isin(numbers[len(values) :], numbers[: len(values)], kind="sort"))
     count, unstored = len(zeros[0]), math.prod(shape) - len(values)
     strata.append(Stratum(zeros, np.zeros(count), np.full(count, unstored / max(count, 1))))
     values = np.concatenate((values, np.full(count, np.nan, values.dtype)))
     weights = np.full(len(values), (1 - zero_share) / (1 - stored_share), values.dtype)
-    training = Sparse.from_coordinates(shape, _join(coordinates, zeros), values, weights, False)
+    training = Sparse.from_coordinates(shape, joined(coordinates, zeros), values, weights, False)
     # Weights are read against the largest, and the unstored zeros' must stay one.
     training.survey = replace(training.survey, largest_weight=1.0)
     return training, strata

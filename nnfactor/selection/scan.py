@@ -147,13 +147,13 @@ def _score(request: Request, splits: list[Split], n_init: int, seed: int, bar: P
         row = {
             "training_loss": _per_cell(fit.loss, training),
             "stability": math.nan if fit.stability is None else fit.stability.mean(),
-            "cophenetic": cophenetic_correlation(fits, np.random.default_rng(seed))
-            if n_init > 1
-            else math.nan,
+            "cophenetic": math.nan,
         }
-        rows.append(
-            row | {"core_consistency": core_consistency(fit, training)} if len(fit.shape) > 2 else row
-        )
+        if n_init > 1:
+            row["cophenetic"] = cophenetic_correlation(fits, np.random.default_rng(seed))
+        if len(fit.shape) > 2:
+            row["core_consistency"] = core_consistency(fit, training)
+        rows.append(row)
     loss, error = mean_and_error(losses)
     means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
     return {"held_out_loss": loss, "held_out_error": error, **means}

@@ -37,9 +37,8 @@ def coefficients(
     whole = (weights == math.prod(data.shape[1:])) & (data.survey.largest_weight == 1) & divergence.quadratic
     for chosen, solve in ((whole, _least_squares), (~whole & (weights > 0), _multiplicative)):
         if chosen.any():
-            part = (
-                data if chosen.all() else Data(samples.take(np.flatnonzero(chosen)), divergence, dtype, scale)
-            )
+            rows = np.flatnonzero(chosen)
+            part = data if chosen.all() else Data(samples.take(rows), divergence, dtype, scale)
             found[:, chosen] = solve(part, [Factor(f.values.astype(part.dtype, copy=False)) for f in factors])
     return found.T * (scale.unit / np.prod(means, axis=0))
 
@@ -79,6 +78,9 @@ class _Descent:
     caution: np.ndarray
     going: np.ndarray
 
+    def take(self, kept: np.ndarray) -> "_Descent":
+        return _Descent(*(field.take(kept, axis=-1) for field in vars(self).values()))
+
 
 def _multiplicative(data: Data, basis: list[Factor]) -> np.ndarray:
     """The accelerated update, with a momentum, a guard and a stopping rule for each sample."""
@@ -114,7 +116,15 @@ def _multiplicative(data: Data, basis: list[Factor]) -> np.ndarray:
     found, everyone = _flat_start(data, basis), np.arange(len(means))
     ratios, lifts, losses = evaluate(found, everyone)
     now = _Descent(
-        everyone, found.copy(), ratios, lifts, losses, found.copy(), 0 * everyone, 0 * everyone, everyone >= 0
+        samples=everyone,
+        values=found.copy(),
+        ratios=ratios,
+        lifts=lifts,
+        losses=losses,
+        landed=found.copy(),
+        streak=np.zeros_like(everyone),
+        caution=np.zeros_like(everyone),
+        going=np.ones(len(everyone), bool),
     )
     for _ in range(_MOST_SWEEPS // WINDOW):
         before = now.losses
@@ -123,18 +133,14 @@ def _multiplicative(data: Data, basis: list[Factor]) -> np.ndarray:
         found[:, now.samples] = now.values
         # A window spent on halving a step that was too long has not shown that there is nothing to gain.
         searching = (now.losses == before) & (now.caution < HALVINGS)
-        now.going &= searching | (
-            before - now.losses > WINDOW * tol * (now.losses + tol * typical[now.samples])
-        )
+        gaining = before - now.losses > WINDOW * tol * (now.losses + tol * typical[now.samples])
+        now.going &= searching | gaining
         now.caution -= (now.caution > 0) & (now.streak >= WINDOW)
         if not now.going.any():
             break
         if now.going.mean() < 0.7:
             kept = np.flatnonzero(now.going)
-            block, now = (
-                block.take(kept),
-                _Descent(*(field.take(kept, axis=-1) for field in vars(now).values())),
-            )
+            block, now = block.take(kept), now.take(kept)
     found[other_sums(basis, None) == 0] = 0
     found[:, (totals == 0) & data.divergence.zero_adds_nothing] = 0
     return found

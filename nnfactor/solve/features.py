@@ -17,9 +17,8 @@ def linear_features(samples: Storage, factors: Sequence[np.ndarray], mode: int, 
     arrays = [np.ascontiguousarray(array.T, np.float64) for array in factors]
     arrays[mode] = np.zeros((len(arrays[0]), samples.shape[mode]))
     held = [Factor(array) for array in arrays]
-    correlations = samples.sums(
-        Rule(None, np.dtype(np.float64), threshold=-np.inf), held, mode, False
-    ).numerator.T
+    as_stored = Rule(None, np.dtype(np.float64), threshold=-np.inf)
+    correlations = samples.sums(as_stored, held, mode, with_loss=False).numerator.T
     if method == "correlation":
         return np.ascontiguousarray(correlations)
     gram = other_gram(held, mode)

@@ -55,11 +55,12 @@ def to_model(
     else:
         units = [factor.units * np.ones(rank) for factor in factors]
     weights, masses = np.ones(rank), other_sums(factors, None)
-    for factor, unit, first in zip(factors, units, objective.fixed, strict=True) if normalise else ():
-        sums = factor.sums[first:]
-        weights[first:] *= unit[first:] * sums
-        unit[first:] = 1 / np.where(sums > 0, sums, 1)
-    order, kept = np.arange(rank), max((count for count in objective.fixed), default=0)
+    if normalise:
+        for factor, unit, first in zip(factors, units, objective.fixed, strict=True):
+            sums = factor.sums[first:]
+            weights[first:] *= unit[first:] * sums
+            unit[first:] = 1 / np.where(sums > 0, sums, 1)
+    order, kept = np.arange(rank), max(objective.fixed)
     if sort:
         order[kept:] = kept + np.argsort(-masses[kept:], kind="stable")
     arrays = []

@@ -58,10 +58,8 @@ def _bind(penalty: Penalty, mode: int, data: Data, classes: np.ndarray | None, r
         size = float(np.abs(factor).max()) or 1.0
         return data.gram_times(mode, factor.T / size).T * np.float64(size) * data.scale.unit * data.scale.unit
 
-    size = data.shape[mode]
-    return penalty.bind(
-        Mode(mode, size, math.prod(data.shape) // size, classes, gram_times, raw, data.divergence.quadratic)
-    )
+    size, fibers = data.shape[mode], math.prod(data.shape) // data.shape[mode]
+    return penalty.bind(Mode(mode, size, fibers, classes, gram_times, raw, data.divergence.quadratic))
 
 
 class ShapePenalties:
@@ -115,11 +113,10 @@ class ShapePenalties:
 
 def _norms(factor: Factor, penalty: Penalty) -> np.ndarray:
     size = factor.values.shape[1]
-    norms = (
-        factor.sums / size
-        if penalty.norm == "mean"
-        else np.sqrt(row_dots(factor.values, factor.values) / size)
-    )
+    if penalty.norm == "mean":
+        norms = factor.sums / size
+    else:
+        norms = np.sqrt(row_dots(factor.values, factor.values) / size)
     return np.where(norms > 0, norms, 1.0)
 
 
@@ -140,16 +137,11 @@ class RawPenalties:
         sample_mode: int,
         fixed: Sequence[int],
     ) -> None:
-        self.terms = [
-            Bound(
-                penalty,
-                mode,
-                _bind(penalty, mode, data, classes.get(mode), True),
-                (penalty.strength or 0.0) / data.loss_unit,
-            )
-            for penalty, modes in placements
-            for mode in modes
-        ]
+        self.terms: list[Bound] = []
+        for penalty, modes in placements:
+            for mode in modes:
+                evaluate = _bind(penalty, mode, data, classes.get(mode), raw=True)
+                self.terms.append(Bound(penalty, mode, evaluate, (penalty.strength or 0.0) / data.loss_unit))
         penalised = {bound.mode for bound in self.terms}
         self.carrier = sample_mode if sample_mode in penalised else max(penalised)
         self._first_pinned = {mode: count for mode, count in enumerate(fixed) if mode not in penalised}
@@ -166,9 +158,8 @@ class RawPenalties:
     def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
         units = self.units(factors)
         terms = [bound(factors[bound.mode].values * units[bound.mode][:, None]) for bound in self.terms]
-        return math.fsum(
-            bound.strength * each.value for bound, each in zip(self.terms, terms, strict=True)
-        ), terms
+        total = math.fsum(bound.strength * each.value for bound, each in zip(self.terms, terms, strict=True))
+        return total, terms
 
     def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
         units, parts = self.units(factors), []
@@ -177,20 +168,17 @@ class RawPenalties:
             carries = bound.mode == self.carrier and pinned
             if bound.strength == 0 or not (bound.mode == mode or (carries and mode in self._first_pinned)):
                 continue
-            values, unit, degrees = (
-                factors[bound.mode].values,
-                units[bound.mode][:, None],
-                bound.penalty.degrees,
-            )
+            values, unit = factors[bound.mode].values, units[bound.mode][:, None]
+            degrees = bound.penalty.degrees
             if carries:
                 terms = bound(values * unit)
             numerator, denominator = (bound.strength * unit * each for each in terms[1:])
             if bound.mode == mode:
                 parts.append(Part(numerator, denominator, degrees))
             else:
-                slope = (
-                    (values * (denominator - numerator)).sum(axis=1) / np.maximum(factors[mode].sums, 1e-300)
-                )[:, None]
+                # This mode's column sums scale the carrier's columns, so the penalty pulls on them too.
+                pull = (values * (denominator - numerator)).sum(axis=1)
+                slope = (pull / np.maximum(factors[mode].sums, 1e-300))[:, None]
                 parts.append(Part(np.maximum(-slope, 0), np.maximum(slope, 0), degrees and (1, degrees[1])))
         return parts
 

@@ -41,9 +41,8 @@ class Problem:
 
     @property
     def fixed_counts(self) -> list[int]:
-        return [
-            self.fixed[mode].shape[1] if mode in self.fixed else 0 for mode in range(len(self.data.shape))
-        ]
+        modes = range(len(self.data.shape))
+        return [self.fixed[mode].shape[1] if mode in self.fixed else 0 for mode in modes]
 
     def solver(self) -> Solver:
         """A solver for this problem, whose penalties all have their strengths."""
@@ -106,10 +105,9 @@ class Run:
     def __iter__(self) -> Iterator["Run"]:
         problem, objective = self.problem, self.solver.objective
         while self.verdict is None and self.state.n_iter < problem.max_iter:
+            going_on = self.state.n_iter + 1 < problem.max_iter
             with np.errstate(all="ignore"):  # A step that overflows is one that the guard rejects.
-                self.state = self.solver.advance(
-                    self.state, going_on=self.state.n_iter + 1 < problem.max_iter
-                )
+                self.state = self.solver.advance(self.state, going_on)
             if objective.raw and self.state.point.penalty < -_RUNAWAY * problem.data.typical_loss:
                 raise ValueError(
                     "the raw objective is unbounded below and the factors ran away: "
@@ -128,15 +126,13 @@ class Run:
     def result(self) -> tuple[Model, float, float]:
         """The model as it stands, with its loss and objective in the data's units."""
         problem, objective = self.problem, self.solver.objective
-        supplied = isinstance(problem.init, Supplied)
+        sort = not (problem.raw or isinstance(problem.init, Supplied))
         as_given = problem.raw or (isinstance(problem.init, Supplied) and problem.init.weights is None)
         point = tidy(objective, self.state.point)
         # Factors as given may not fit their dtype. Normalised, they do, and the weights take the rest.
         for normalise in (not as_given, not problem.raw):
             with np.errstate(over="ignore"):
-                model = to_model(
-                    objective, point, problem.fixed, normalise, sort=not (supplied or problem.raw)
-                )
+                model = to_model(objective, point, problem.fixed, normalise, sort)
             if all(math.isfinite(array.max()) for array in (model.weights, *model.factors)):
                 break
         else:

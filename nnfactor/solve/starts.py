@@ -54,12 +54,11 @@ def start(
         scales = scales * (sizes / scales.prod(axis=0)) ** portions
     # The solver holds each component equally large in every mode.
     even = ((scales ** (1 / len(arrays))).prod(axis=0)) / data.scale.unit ** (1 / len(arrays))
-    return [
-        Factor(
-            np.multiply(array, (even / mean)[:, None], out=array).astype(data.dtype, copy=False), scale / even
-        )
-        for array, mean, scale in zip(arrays, means, scales, strict=True)
-    ]
+    factors = []
+    for array, mean, scale in zip(arrays, means, scales, strict=True):
+        array *= (even / mean)[:, None]
+        factors.append(Factor(array.astype(data.dtype, copy=False), scale / even))
+    return factors
 
 
 def _suits_svd(data: Data) -> bool:
@@ -85,9 +84,7 @@ def _from_singular_vectors(data: Data, rank: int, rng: np.random.Generator) -> l
     Each leading singular vector of one unfolding is completed to a signed rank-one term, and the largest
     nonnegative part of that term is kept. Components beyond the unfolding's rank are left empty.
     """
-    lead = min(
-        range(len(data.shape)), key=lambda mode: (data.shape[mode] < rank, abs(data.shape[mode] - rank))
-    )
+    lead = data.shape.index(min(data.shape, key=lambda size: (size < rank, abs(size - rank))))
     values, vectors = _leading_vectors(data, lead, rank, rng)
     signed = [rng.random((len(vectors), size)) for size in data.shape]
     signed[lead] = vectors
@@ -118,7 +115,6 @@ def _leading_vectors(
         basis = np.linalg.qr(product.T)[0].T
         product = data.gram_times(mode, basis).astype(np.float64)
     squares, rotation = np.linalg.eigh(basis @ product.T)
-    kept = [
-        k for k in np.argsort(-squares)[:rank] if squares[k] > 100 * np.finfo(data.dtype).eps * squares[-1]
-    ]
+    rounding = 100 * np.finfo(data.dtype).eps * squares[-1]
+    kept = [k for k in np.argsort(-squares)[:rank] if squares[k] > rounding]
     return np.sqrt(squares[kept]), rotation[:, kept].T @ basis

@@ -10,13 +10,11 @@ from nnfactor.solve.problem import Problem
 
 def with_strengths(problem: Problem) -> Problem:
     """The same problem with a number for every penalty's strength."""
-    placements = [
-        Placement(
-            replace(penalty, strength=_default(penalty, problem)) if penalty.strength is None else penalty,
-            modes,
-        )
-        for penalty, modes in problem.placements
-    ]
+    placements = []
+    for penalty, modes in problem.placements:
+        if penalty.strength is None:
+            penalty = replace(penalty, strength=_default(penalty, problem))
+        placements.append(Placement(penalty, modes))
     return replace(problem, placements=placements)
 
 

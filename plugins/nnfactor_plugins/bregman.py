@@ -36,11 +36,8 @@ class Bregman(Divergence):
     @property
     def domain(self) -> Domain:
         """Zeros are legal if the divergence has a limit there."""
-        return (
-            "nonnegative"
-            if math.isclose(self.value(0.0, 1.0), self.value(1e-20, 1.0), rel_tol=0.01)
-            else "positive"
-        )
+        has_limit = math.isclose(self.value(0.0, 1.0), self.value(1e-20, 1.0), rel_tol=0.01)
+        return "nonnegative" if has_limit else "positive"
 
     @property
     def value(self) -> Callable[..., float]:

@@ -74,9 +74,8 @@ class ReverseBeta(Family):
     @staticmethod
     def value(x: float, y: float, beta: float) -> float:
         data = power(x, beta - 1.0) if x > 0.0 else 0.0
-        return (y * power(y, beta - 1.0) + data * ((beta - 1.0) * x - beta * y)) * (
-            1.0 / (beta * (beta - 1.0))
-        )
+        total = y * power(y, beta - 1.0) + data * ((beta - 1.0) * x - beta * y)
+        return total * (1.0 / (beta * (beta - 1.0)))
 
     @staticmethod
     def terms(x: float, y: float, beta: float) -> tuple[float, float]:

@@ -92,25 +92,18 @@ def _geometric(rows: np.ndarray, rho: float) -> np.ndarray:
         a, b, c, d = top, min(top + 1, count - 1), min(top + 2, count - 1), min(top + 3, count - 1)
         p = q = r = s = rho - rho
         for i in range(size):
-            p, q, r, s = (
-                rho * p + rows[a, i],
-                rho * q + rows[b, i],
-                rho * r + rows[c, i],
-                rho * s + rows[d, i],
-            )
+            p, q = rho * p + rows[a, i], rho * q + rows[b, i]
+            r, s = rho * r + rows[c, i], rho * s + rows[d, i]
             out[a, i], out[b, i], out[c, i], out[d, i] = p, q, r, s
         p = q = r = s = rho - rho
         for i in range(size - 1, -1, -1):
+            # All four are read before any is written, as the last row may stand in for several.
             out[a, i], out[b, i], out[c, i], out[d, i] = (
                 out[a, i] + rho * p,
                 out[b, i] + rho * q,
                 out[c, i] + rho * r,
                 out[d, i] + rho * s,
             )
-            p, q, r, s = (
-                rho * p + rows[a, i],
-                rho * q + rows[b, i],
-                rho * r + rows[c, i],
-                rho * s + rows[d, i],
-            )
+            p, q = rho * p + rows[a, i], rho * q + rows[b, i]
+            r, s = rho * r + rows[c, i], rho * s + rows[d, i]
     return out

@@ -40,8 +40,7 @@ class Zellner(Penalty):
         def evaluate(factor: np.ndarray) -> Terms:
             rank = factor.shape[1]
             short = mode.size <= min(_SHORT, mode.fibers, _SWEEPS_TO_REPAY * rank)
-            return quadratic_form(
-                factor, ((factor.T @ gram(rank)).T if short else mode.gram_times(factor)) / g
-            )
+            product = (factor.T @ gram(rank)).T if short else mode.gram_times(factor)
+            return quadratic_form(factor, product / g)
 
         return evaluate
