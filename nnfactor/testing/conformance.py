@@ -1,14 +1,19 @@
 """The checks that every term of the objective must pass, be it a divergence or a penalty."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
+from nnfactor.fit.factorize import factorize
 from nnfactor.plugin import Degrees, Evaluate
+from nnfactor.result.factorization import Factorization
 
 RANK = 3
 TRIALS = 100
 _STEP = 1e-5
+_SWEEPS = 25
+_FIBERS = (5, 4)
 
 
 def require(holds: Any, complaint: str) -> None:
@@ -94,3 +99,21 @@ def _checked(name: str, terms: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 def _phi(degree: float, ratio: np.ndarray) -> np.ndarray:
     return np.log(ratio) if degree == 0 else np.expm1(degree * np.log(ratio)) / degree
+
+
+def small_data(size: int, order: int, dtype: str, rng: np.random.Generator) -> np.ndarray:
+    factors = [rng.uniform(0.1, 1.3, (length, RANK)) for length in (size, *_FIBERS)]
+    tensor = np.einsum("ik,jk,lk->ijl", *factors) * rng.uniform(0.8, 1.2, (size, *_FIBERS))
+    return (tensor if order == 3 else tensor.reshape(size, -1)).astype(dtype)
+
+
+def descend(data: np.ndarray, where: str, **settings: Any) -> Factorization:
+    """The guard rules out a rise, so a plugin that points uphill shows as a fit that gets nowhere."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "components .* are dead")
+        fit = factorize(data, RANK, init="random", max_iter=_SWEEPS, tol=0, progress=False, **settings)
+    require(
+        fit.n_iter > 2 and fit.history[-1] < fit.history[0],
+        f"{where}, the objective did not fall: it took {fit.n_iter} sweeps, and {fit.stop_reason}",
+    )
+    return fit
