@@ -121,9 +121,7 @@ def _check_declarations(divergence: Divergence, x: np.ndarray, y: np.ndarray) ->
         require_close([value, numerator, denominator], [(x - y) ** 2 / 2, x, y], claim, y * y, x=x, y=y)
 
 
-def _check_fits(
-    divergence: Divergence, size: int, dtypes: Sequence[str], rng: np.random.Generator
-) -> None:
+def _check_fits(divergence: Divergence, size: int, dtypes: Sequence[str], rng: np.random.Generator) -> None:
     for dtype, solver, order in itertools.product(dtypes, ("mu", "auto"), (2, 3)):
         data, where = small_data(size, order, dtype, rng), f"in a {dtype} fit of order {order} by {solver!r}"
         fit = descend(data, where, divergence=divergence, solver=solver)
