@@ -74,9 +74,8 @@ class Data:
         means = []
         for totals, weights in self.survey.slices:
             mean = np.divide(totals, weights, out=np.full(len(totals), self.scale.unit), where=weights > 0)
-            means.append(
-                np.where(mean > 0, mean / self.scale.unit, self.rule.fill or 1e-6).astype(self.dtype)
-            )
+            positive = np.where(mean > 0, mean / self.scale.unit, self.rule.fill or 1e-6)
+            means.append(positive.astype(self.dtype))
         return means
 
     @functools.cached_property
@@ -121,10 +120,8 @@ class Data:
 
 
 def _choose_scale(survey: Survey, mean: float, divergence: Divergence, dtype: np.dtype) -> Scale:
-    limits = np.finfo(dtype)
-    unit = (
-        1.0 if divergence.homogeneity is None else min(max(mean, float(limits.tiny)), 1 / float(limits.tiny))
-    )
+    tiny = float(np.finfo(dtype).tiny)
+    unit = 1.0 if divergence.homogeneity is None else min(max(mean, tiny), 1 / tiny)
     if divergence.domain != "positive":
         return Scale(unit, None)
     return Scale(unit, max(min(survey.least_positive, mean) / 2, 1e-12 * mean))

@@ -1,11 +1,10 @@
 """An array in blocks. Each answer is a sum of the blocks' answers; subclasses say where those are found."""
 
 import dataclasses
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
@@ -62,9 +61,8 @@ class Tiled(ABC):
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
         slices = self._slices(factors)
         totals, loss = np.empty((2 if rule.divergence else 1, *factors[mode].values.shape), rule.dtype), 0.0
-        for span, sums in self._along(
-            mode, lambda place: partial(_sums, rule, slices(place), mode, with_loss)
-        ):
+        slabs = self._along(mode, lambda place: partial(_sums, rule, slices(place), mode, with_loss))
+        for span, sums in slabs:
             for total, terms in zip(totals, sums, strict=False):
                 total[:, span] = terms
             loss += sums.loss
@@ -120,7 +118,7 @@ class Tiled(ABC):
     def _slices(factors: Factors) -> Callable[[Place], list[np.ndarray]]:
         """The function from a place to its factors. Blocks that have the same span share one copy."""
 
-        @functools.cache
+        @cache
         def columns(mode: int, start: int, stop: int) -> np.ndarray:
             return np.ascontiguousarray(factors[mode].values[:, start:stop])
 
