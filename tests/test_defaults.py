@@ -352,3 +352,12 @@ def test_ten_thousand_sweeps_do_not_drift(name):
     assert late.loss == pytest.approx(
         reference.problem_of(late, data).loss(reference.factors_of(late)), rel=1e-3
     )
+
+
+@pytest.mark.parametrize(("shape", "init"), [((100, 50), "random"), ((30, 25, 20), "auto")])
+def test_a_high_baseline_does_not_end_a_fit_early(shape, init):
+    signal, noise = low_rank(shape, 3), 0.01 * np.random.default_rng(1).standard_normal(shape)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fit = factorize(300 + signal + noise, 4, init=init)
+    # A random start is slow here, and must say so.
+    assert fit.loss < 1.2 * (noise**2).sum() / 2 or (init == "random" and not fit.converged)

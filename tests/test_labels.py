@@ -137,3 +137,11 @@ def test_a_data_array_is_matched_along_every_mode():
     xr.testing.assert_allclose(fit.impute(turned.where(turned != 6)), turned)
     with pytest.raises(ValueError, match="transpose"):
         fit.transform(cube.transpose("side", "nm", "sample"))
+
+
+@pytest.mark.parametrize("argument", ["fixed", "init", "labels"])
+def test_arguments_labelled_in_another_order_are_refused(fit, argument):
+    given = {"fixed": {1: fit.frame(1)}, "init": fit, "labels": pd.Series([0, 0, 1], TABLE.index)}
+    assert nnfactor.factorize(TABLE, 1, **{argument: given[argument]}).loss < 1e-9
+    with pytest.raises(ValueError, match=f"{argument}.* another order"):
+        nnfactor.factorize(TABLE.iloc[::-1, ::-1], 1, **{argument: given[argument]})

@@ -146,3 +146,10 @@ def test_weights_beyond_the_range_of_float32_data(size):
     data, weights = DATA.astype(np.float32), np.random.default_rng(0).uniform(1, 2, DATA.shape)
     plain, scaled = (factorize(data, 2, cell_weights=weights * each) for each in (1, size))
     assert scaled.loss / size == pytest.approx(plain.loss, rel=1e-3)
+
+
+def test_wild_predictions_are_reported():
+    rng = np.random.default_rng(0)
+    data = np.where(rng.random((60, 40)) < 0.2, rng.poisson(4 * low_rank((60, 40), 3)), np.nan)
+    with pytest.warns(UserWarning, match="too few for this rank"):
+        factorize(data, 4, divergence="kl", tol=1e-4)

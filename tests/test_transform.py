@@ -137,3 +137,12 @@ def test_linear_features_of_a_basis_with_a_repeated_column():
     assert_allclose(fit.transform(x, "pinv"), x @ np.linalg.pinv(basis).T, rtol=1e-6)
     found = fit.transform(x, "orthogonal")
     assert_allclose(found @ found.T, x @ basis @ np.linalg.pinv(basis) @ x.T)
+
+
+@pytest.mark.parametrize("name", ["kl", "beta=0.5"])
+def test_a_feature_that_was_empty_in_training_is_left_out(name):
+    training, holed = TRAINING.copy(), NEW.copy()
+    training[:, 0], holed[:, 0] = 0, np.nan
+    fit = factorize(training, 3, divergence=DIVERGENCES[name])
+    expected = fit.reconstruct(fit.transform(holed))
+    assert_allclose(fit.reconstruct(fit.transform(NEW)), expected, rtol=0.01, atol=1e-6)

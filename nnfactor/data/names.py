@@ -95,6 +95,20 @@ def companion_values(companion: Any, axes: Sequence[Axis] | None, name: str) -> 
     return values
 
 
+def check_row_order(value: Any, axis: Axis, name: str) -> None:
+    """Raise if a Series or DataFrame that is read by position has the mode's labels in another order."""
+    if is_instance(value, "pandas", "Series") or is_instance(value, "pandas", "DataFrame"):
+        check_same_order(value.index.to_numpy(), axis, name)
+
+
+def check_same_order(labels: np.ndarray | None, axis: Axis, name: str) -> None:
+    if labels is None or axis.labels is None:
+        return
+    own, wanted = _keys(labels, axis.labels), _keys(axis.labels, labels)
+    if own != wanted and Counter(own) == Counter(wanted):
+        raise ValueError(f"{name} has the data's labels in another order; reindex it, or pass plain arrays")
+
+
 def aligned(
     factors: Sequence[np.ndarray], fitted: Sequence[Axis], given: Sequence[Axis], sample_mode: int | None
 ) -> list[np.ndarray]:

@@ -89,6 +89,11 @@ class Data:
         flat = [Factor(np.ones((1, size), self.dtype)) for size in self.shape]
         return max(1.0, 2 * self.products(flat, 0, with_energy=True).loss / self.cells / self.mean**2)
 
+    @property
+    def spread(self) -> float:
+        """The share of `typical_loss` that is left for data that vary little about their mean."""
+        return min(1.0, max(4 * (self.contrast - 1), float(np.finfo(self.dtype).eps)))
+
     def typical_cell_loss(self, models: np.ndarray) -> np.ndarray:
         """The loss of a cell that is half as much again as each of these models."""
         value, parameters = self.divergence.value, self.divergence.parameters

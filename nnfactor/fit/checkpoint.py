@@ -151,7 +151,7 @@ def _sketch(data: Data) -> np.ndarray:
     rule = Rule(None, np.dtype(np.float64), 1 / data.scale.unit)
     product = data.storage.sums(rule, probes, int(np.argmax(data.shape)), False).numerator
     facts = [*data.shape, data.dtype.itemsize, survey.missing, survey.zeros, survey.negative_sum]
-    return np.concatenate([facts, product, *survey.slices], axis=None, dtype=np.float64)
+    return np.concatenate([np.array(facts, np.float64), product, *survey.slices], axis=None)
 
 
 def _digest(value: Any) -> str:

@@ -1,6 +1,7 @@
 """`factorize`: checks a request, runs it and reports on it."""
 
 import contextlib
+import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
@@ -20,6 +21,7 @@ from nnfactor.result.factorization import Factorization
 
 MAX_ITER = 2000
 TOL = 1e-5
+_WILD = 5
 
 
 class ConvergenceWarning(UserWarning):
@@ -133,6 +135,19 @@ def factorize(
             ConvergenceWarning,
             stacklevel=2,
         )
-    for finding in fit.findings():
+    for finding in (*fit.findings(), *_overfitted_holes(fit, prepared.survey.largest)):
         warnings.warn(finding, stacklevel=2)
     return fit
+
+
+def _overfitted_holes(fit: Factorization, largest: float) -> list[str]:
+    if not fit.n_missing:
+        return []
+    peaks = math.prod((factor.max(axis=0) for factor in fit.factors), start=fit.weights.astype(np.float64))
+    if (peak := np.max(peaks)) <= _WILD * largest:
+        return []
+    return [
+        f"the model reaches {peak:.3g}, while no observed cell exceeds {largest:.3g}: the observed cells "
+        'may be too few for this rank. Lower it (see select_rank), or add penalty="frobenius" with '
+        'scale="raw"'
+    ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnfactor import _arguments as arguments
 from nnfactor.data.intake import Input, named_input
-from nnfactor.data.names import Axis
+from nnfactor.data.names import Axis, check_row_order, check_same_order
 from nnfactor.data.prepared import Data
 from nnfactor.plugin import Divergence
 from nnfactor.result.factorization import Factorization
@@ -88,7 +88,7 @@ def check_request(
     divergence = arguments.divergence(divergence)
     sample_mode = arguments.mode_number(sample_mode, "sample_mode", len(shape))
     raw = arguments.choice(scale, "scale", ("auto", "raw")) == "raw"
-    fixed = arguments.fixed_columns(fixed, shape, rank)
+    labelled, fixed = fixed or {}, arguments.fixed_columns(fixed, shape, rank)
     frozen = {mode for mode, columns in fixed.items() if columns.shape[1] == rank}
     settings = {
         "rank": rank,
@@ -102,4 +102,19 @@ def check_request(
         "max_iter": arguments.whole_number(max_iter, "max_iter"),
         "tol": arguments.tolerance(tol),
     }
+    if axes:
+        _check_order(axes, labels, sample_mode, labelled, init)
     return Request(given, axes or (Axis(),) * len(shape), divergence, settings)
+
+
+def _check_order(axes: tuple[Axis, ...], labels: Any, sample_mode: int, fixed: Any, init: Any) -> None:
+    """These arguments are read by position, so any labels of their own must come in the data's order."""
+    check_row_order(labels, axes[sample_mode], "labels")
+    for mode, columns in fixed.items():
+        check_row_order(columns, axes[mode], f"fixed[{mode}]")
+    if isinstance(init, Factorization):
+        for own, axis in zip(init.axes, axes, strict=True):
+            check_same_order(own.labels, axis, "init")
+    elif isinstance(init, list | tuple):
+        for factor, axis in zip(init, axes, strict=False):
+            check_row_order(factor, axis, "init")

@@ -91,14 +91,22 @@ class Solver:
         """Why the fit has converged, if it has."""
         if state.stalled:
             return "no step lowers the objective at this precision"
-        if tol > 0 and len(state.gains) == WINDOW and sum(state.gains) <= self._negligible(state.point, tol):
+        if tol == 0 or len(state.gains) < WINDOW:
+            return None
+        data, size = self.objective.data, self.objective.size(state.point)
+        # A fit on its way to exact never stops gaining in proportion, so a tiny absolute gain ends it too.
+        # That is against the data's spread, which takes a pass to find, and not against their baseline.
+        excess = sum(state.gains) / (WINDOW * tol) - size
+        if excess <= 0 or (
+            excess <= tol * data.typical_loss and excess <= tol * data.typical_loss * data.spread
+        ):
             return f"the objective fell by less than tol={tol:g} a sweep"
         return None
 
     def restart_weak(self, state: State, tol: float) -> State | None:
         """Try the components that have all but died from new, faint shapes. None unless that pays."""
         objective, factors = self.objective, state.point.factors
-        totals, negligible = other_sums(factors, None), self._negligible(state.point, tol)
+        totals = other_sums(factors, None)
         weak = np.flatnonzero(totals < _WEAK * totals.mean())
         weak = weak[weak >= max(objective.fixed)]
         if not (self._accelerated and len(weak) and state.point.loss > tol * objective.data.typical_loss):
@@ -113,14 +121,9 @@ class Solver:
         for _ in range(WINDOW):
             trial = self.advance(trial)
         gain = objective.gain(state.point, trial.point)
-        if not gain > negligible + objective.noise(state.point):
+        if not gain > WINDOW * tol * objective.size(state.point) + objective.noise(state.point):
             return None
         return replace(trial, n_iter=state.n_iter, gains=(gain,), stalled=False)
-
-    def _negligible(self, point: Point, tol: float) -> float:
-        """The most that a window of sweeps gains in a fit that has converged."""
-        # The second term ends fits that are on their way to exact, where relative gains never shrink.
-        return WINDOW * tol * (self.objective.size(point) + tol * self.objective.data.typical_loss)
 
     def _sweep(self, point: Point, caution: int) -> tuple[list[Factor], Sums | None]:
         objective, factors, sums = self.objective, list(point.factors), point.first_sums

@@ -62,8 +62,11 @@ def start(
 
 
 def _suits_svd(data: Data) -> bool:
-    """Measured: a matrix converges sooner from its singular vectors, while a tensor often ends worse."""
-    return len(data.shape) == 2 and data.coverage > 0.8
+    """Measured: a matrix converges sooner from its singular vectors, while a tensor often ends worse.
+
+    But on a high baseline, random components all look alike, and take very long to part.
+    """
+    return data.coverage > 0.8 and (len(data.shape) == 2 or data.contrast < 1.02)
 
 
 def _revive(array: np.ndarray, rng: np.random.Generator, lift: bool) -> np.ndarray:

@@ -90,9 +90,10 @@ def _safe_gain(factors: Factors, mode: int) -> float:
     """
     gram, sizes = other_gram(factors, mode), factors[mode].sums
     weights = np.sqrt(sizes / (gram @ sizes))
-    if not np.isfinite(weights).all():
+    curvature = gram * weights * weights[:, None]
+    if not np.isfinite(curvature).all():
         return 1.0
-    second = np.linalg.eigvalsh(gram * weights * weights[:, None])[-2]
+    second = np.linalg.eigvalsh(curvature)[-2]
     return _STABLE / max(second, _STABLE / _MOST_GAIN)
 
 
