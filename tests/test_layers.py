@@ -32,7 +32,7 @@ def imported_parts(path):
             yield node.module.split(".")[1]
 
 
-@pytest.mark.parametrize("part", FLOOR_OF)
+@pytest.mark.parametrize("part", sorted(FLOOR_OF))
 def test_a_part_imports_only_from_lower_floors(part):
     files = [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/*.py")]
     used = {name for path in files for name in imported_parts(path)} - {part}

@@ -115,10 +115,9 @@ def factorize(
         max_iter=max_iter,
         tol=tol,
     )
+    bar = Progress(progress, n_init * max_iter)
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function or None, not {callback!r}")
-    if not isinstance(progress, bool | None):
-        raise TypeError(f"progress must be True, False or None, not {progress!r}")
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise TypeError(f"checkpoint must be the path of a file or None, not {checkpoint!r}")
 
@@ -128,7 +127,7 @@ def factorize(
             seeds = {"n_init": n_init, "random_state": None if random_state is None else peek_seed(rng)}
             keeper = stack.enter_context(Checkpoint(checkpoint, prepared, {**request.settings, **seeds}))
         starts = Starts(request, request.problem(prepared), n_init, rng, callback, keeper)
-        fit = best_of(starts.fits(stack.enter_context(Progress(progress, n_init * max_iter)).show))
+        fit = best_of(starts.fits(stack.enter_context(bar).show))
     if not (fit.converged or starts.stopped or tol == 0):
         warnings.warn(
             f"the fit has not converged after max_iter={max_iter} sweeps; raise max_iter or tol",

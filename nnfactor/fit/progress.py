@@ -10,6 +10,8 @@ class Progress:
     """With `wanted` None, a bar appears on a terminal or in a notebook once the work has taken a while."""
 
     def __init__(self, wanted: bool | None, total: int) -> None:
+        if not isinstance(wanted, bool | None):
+            raise TypeError(f"progress must be True, False or None, not {wanted!r}")
         self._wanted, self._total = wanted, total
         self._due = time.monotonic() + (0 if wanted else _PATIENCE_S)
         self._bar: Any = None
