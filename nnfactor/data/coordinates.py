@@ -26,7 +26,11 @@ def sparse_storage(
     if not (stored_only or limits or (stays_sparse(divergence) and weights is None)):
         return None
     if mask is None and weights is None and (rows := _canonical_rows(array)) is not None:
-        return Sparse(shape, Cells(rows.indptr, np.ascontiguousarray(rows.indices)[None], _readable(rows.data)), stored_only)
+        return Sparse(
+            shape,
+            Cells(rows.indptr, np.ascontiguousarray(rows.indices)[None], _readable(rows.data)),
+            stored_only,
+        )
     coordinates, values = stored_cells(array)
     if limits and not stored_only:
         coordinates = stored_cells(limits[0])[0]
