@@ -21,6 +21,7 @@ from nnfactor.result.factorization import Factorization
 
 MAX_ITER = 2000
 TOL = 1e-5
+# A model this many times the largest observed cell is taken to have overfitted its missing cells.
 _WILD = 5
 
 

@@ -42,22 +42,14 @@ def _sharpen(
         count = min(_BLOCK, mine.stop - start)
         scratch[worker, :, :count] = 0
         for k in range(rank):
-            values, ups, downs, every = (
-                factor[k, start:],
-                numerator[k, start:],
-                denominator[k, start:],
-                denominator[k, 0],
-            )
+            values, ups = factor[k, start:], numerator[k, start:]
+            downs, every = denominator[k, start:], denominator[k, 0]
             for i in range(count):
                 total_up[i] += values[i] * ups[i]
                 total_down[i] += values[i] * (every if constant else downs[i])
         for k in range(rank):
-            values, ups, downs, every = (
-                factor[k, start:],
-                numerator[k, start:],
-                denominator[k, start:],
-                denominator[k, 0],
-            )
+            values, ups = factor[k, start:], numerator[k, start:]
+            downs, every = denominator[k, start:], denominator[k, 0]
             new = out[k, start:]
             for i in range(count):
                 stray = ups[i] / (every if constant else downs[i]) * (total_down[i] / total_up[i])

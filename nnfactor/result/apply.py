@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 TRANSFORM_METHODS = ("fit", *LINEAR_METHODS)
 # Losses this close, against a poor model's, differ by rounding alone.
 _SAME_LOSS = 1e-5
+# A row of a factor this far below its columns' means is held up by the floor alone.
 _UNREACHED = 1e-12
 
 

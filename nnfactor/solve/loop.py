@@ -95,11 +95,9 @@ class Solver:
             return None
         data, size = self.objective.data, self.objective.size(state.point)
         # A fit on its way to exact never stops gaining in proportion, so a tiny absolute gain ends it too.
-        # That is against the data's spread, which takes a pass to find, and not against their baseline.
-        excess = sum(state.gains) / (WINDOW * tol) - size
-        if excess <= 0 or (
-            excess <= tol * data.typical_loss and excess <= tol * data.typical_loss * data.spread
-        ):
+        # Tiny is against the data's spread, not their baseline. That takes a pass, so it is asked for last.
+        excess, tiny = sum(state.gains) / (WINDOW * tol) - size, tol * data.typical_loss
+        if excess <= 0 or (excess <= tiny and excess <= tiny * data.spread):
             return f"the objective fell by less than tol={tol:g} a sweep"
         return None
 
