@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnfactor.data import checks
+from nnfactor.data.names import listed_classes
 from nnfactor.plugin import Divergence, Penalty, registry
 from nnfactor.solve.penalties import Placement
 from nnfactor.solve.starts import Supplied
@@ -103,13 +104,7 @@ def classes(labels: Any, shape: tuple[int, ...], sample_mode: int) -> np.ndarray
     if labels is None:
         return None
     numbered: dict[Any, int] = {}
-    try:
-        listed = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-        found = np.array([numbered.setdefault(label, len(numbered)) for label in listed])
-    except TypeError as error:
-        raise TypeError(
-            f"labels must be a sequence with one hashable value for each sample: {error}"
-        ) from None
+    found = np.array([numbered.setdefault(each, len(numbered)) for each in listed_classes(labels, "labels")])
     if len(found) != shape[sample_mode]:
         hint = ""
         if len(found) in shape:
@@ -118,8 +113,6 @@ def classes(labels: Any, shape: tuple[int, ...], sample_mode: int) -> np.ndarray
             f"there are {len(found)} labels, "
             f"but sample_mode={sample_mode} has {shape[sample_mode]} samples{hint}"
         )
-    if any(isinstance(label, numbers.Real) and math.isnan(label) for label in numbered):
-        raise ValueError("labels holds NaN: every sample needs a class")
     return found
 
 

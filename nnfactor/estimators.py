@@ -11,7 +11,7 @@ import numpy as np
 from nnfactor import _arguments as arguments
 from nnfactor._extras import require
 from nnfactor.data.checks import is_lazy, is_sparse
-from nnfactor.data.names import Named, separate_names
+from nnfactor.data.names import Named, listed_classes, separate_names
 from nnfactor.fit.factorize import MAX_ITER, TOL, factorize
 from nnfactor.plugin import registry
 from nnfactor.result.apply import TRANSFORM_METHODS
@@ -168,14 +168,14 @@ class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return values if axes is None else Named(values, axes)
 
 
-def _classes(y: Any) -> np.ndarray | None:
+def _classes(y: Any) -> list[Any] | None:
     """`y` if it holds one class per sample. A pipeline passes the targets of a regression too."""
-    if y is None:
+    targets = np.asanyarray(y, object)  # This keeps a mask, and a NaN among text.
+    try:
+        listed = listed_classes(targets[:, 0] if targets.shape[1:] == (1,) else targets, "y")
+    except (TypeError, ValueError):
         return None
-    targets = np.asarray(y)
-    targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
-    continuous = targets.dtype.kind == "f" and (targets != np.round(targets)).any()
-    return None if targets.ndim != 1 or continuous else targets
+    return None if any(isinstance(each, float | np.floating) and each % 1 for each in listed) else listed
 
 
 @contextlib.contextmanager
@@ -186,7 +186,7 @@ def _in_sklearn_terms() -> Iterator[None]:
         if "negative cells" in str(error):  # scikit-learn's checks require these opening words.
             raise ValueError(f"Negative values in data passed to NTF: {error}") from None
         if "needs `labels`" in str(error):
-            error.add_note("NTF takes the labels from y, which must hold one class for each sample.")
+            error.add_note("NTF takes them from y, which must hold one class for each sample, none missing.")
         raise
 
 

@@ -160,6 +160,8 @@ def test_labels_from_a_file(run, calls, flags, content):
     [
         ("class\n" + "\n".join(CLASSES), "--labels-key 'class'"),
         ("\n".join(CLASSES[1:]), "11 labels"),
+        *(("\n".join([CLASSES[0], gap, *CLASSES[2:]]), "sample 1,") for gap in ("", '""', "<NA>", "NaT")),
+        ("\n".join(["class", CLASSES[0], "", *CLASSES[2:]]), "has no class"),
         (BY_NAME.to_csv(), "several columns"),
         (BY_NAME["class"].to_csv(sep=";", header=False), "--sep"),
         (BY_NAME["class"].drop("s3").to_csv(), "such as 's3'"),

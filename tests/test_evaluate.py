@@ -157,7 +157,7 @@ def test_mcnemar_matches_statsmodels(counts, exact):
         (lambda: equal_error_rate([], [1]), "genuine must be a nonempty"),
         (lambda: equal_error_rate([1], [np.nan]), "impostor must be finite"),
         (lambda: mcnemar([1, 2], [1, 2], [1]), "second has 1 entries"),
-        (lambda: mcnemar([1, np.nan], [1, 2], [1, 2]), "labels holds NaN"),
+        (lambda: mcnemar([1, np.nan], [1, 2], [1, 2]), "labels is missing"),
     ],
 )
 def test_bad_input_names_the_cause(call, cause):

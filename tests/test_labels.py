@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import nnfactor
+from nnfactor import evaluate
+from nnfactor.estimators import NTF
 from nnfactor.result.labelled import top_rows
 
 TABLE = pd.DataFrame(
@@ -93,7 +95,7 @@ def test_repeated_labels_must_keep_their_order():
 def test_a_labelled_mask_must_be_in_the_order_of_the_data(fit):
     mask = TABLE > 1
     np.testing.assert_allclose(fit.transform(TABLE, mask=mask)[:, 0], [10, 20, 30])
-    with pytest.raises(ValueError, match="mask is not labelled as the data"):
+    with pytest.raises(ValueError, match="mask has the data's labels in another order"):
         fit.transform(TABLE, mask=mask.iloc[:, ::-1])
 
 
@@ -145,3 +147,53 @@ def test_arguments_labelled_in_another_order_are_refused(fit, argument):
     assert nnfactor.factorize(TABLE, 1, **{argument: given[argument]}).loss < 1e-9
     with pytest.raises(ValueError, match=f"{argument}.* another order"):
         nnfactor.factorize(TABLE.iloc[::-1, ::-1], 1, **{argument: given[argument]})
+
+
+@pytest.mark.parametrize(
+    ("index", "refused"), [([*"xyz"], False), ([0, 1, 2], False), ([*"xyw"], False), ([*"yzw"], True)]
+)
+@pytest.mark.parametrize("argument", ["mask", "cell_weights", "labels", "fixed"])
+def test_one_rule_of_order_holds_for_every_argument(argument, index, refused):
+    given = {
+        "mask": TABLE.set_axis(index) > 0,
+        "cell_weights": TABLE.set_axis(index),
+        "labels": xr.DataArray([0, 0, 1], {"sample": index}),
+        "fixed": {0: pd.DataFrame([1.0, 2, 3], index)},
+    }
+    if refused:
+        with pytest.raises(ValueError, match=f"{argument}.* 'y' at position 0 where the data have 'x'"):
+            nnfactor.factorize(TABLE, 1, **{argument: given[argument]})
+    else:
+        assert nnfactor.factorize(TABLE, 1, **{argument: given[argument]}).loss < 1e-6
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        *(["a", gap, "a"] for gap in (None, np.nan, np.float32("nan"), pd.NA, pd.NaT, np.datetime64("NaT"))),
+        *(pd.Series([1, None, 1], dtype=kind) for kind in ("Int64", "boolean", "string", "category", float)),
+        pd.to_datetime(["2024", None, "2024"]),
+        np.array(["2024", "NaT", "2024"], "M8[ns]"),
+        np.ma.array([1, 2, 1], mask=[False, True, False]),
+        [("a", 1), ("a", np.nan), ("a", 1)],
+    ],
+)
+def test_a_missing_label_is_no_class(labels):
+    values = TABLE.to_numpy()
+    for call in (
+        lambda: nnfactor.factorize(values, 1, penalty="fisher", labels=labels),
+        lambda: nnfactor.select_rank(values, [1], penalty="fisher", labels=labels),
+        lambda: next(evaluate.PerClassSplit(1).split(values, labels)),
+        lambda: evaluate.mcnemar(labels, [1, 1, 1], [1, 1, 1]),
+    ):
+        with pytest.raises(ValueError, match=r"is missing .* for 1 sample\(s\), first at position 1"):
+            call()
+    with pytest.raises(ValueError, match="none missing"):
+        NTF(1, penalty="fisher").fit(values, labels)
+    assert NTF(1, penalty="l1").fit(values, labels).n_iter_ > 0
+
+
+@pytest.mark.parametrize("labels", [dict.fromkeys("xyz", 0), {0, 1, 2}, "abc", TABLE.iloc[:, :3]])
+def test_keys_letters_and_column_names_are_not_taken_for_labels(labels):
+    with pytest.raises((TypeError, ValueError), match="labels must be a sequence"):
+        nnfactor.factorize(TABLE, 1, labels=labels)

@@ -3,7 +3,7 @@
 import datetime
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -79,34 +79,67 @@ def with_values(array: Any, values: np.ndarray) -> Any:
     return values
 
 
+def listed_classes(labels: Any, name: str) -> list[Any]:
+    """Each sample's class as a plain Python value. A missing one would become a class of its own."""
+    wanted = f"{name} must be a sequence with one hashable value for each sample"
+    if getattr(labels, "ndim", 1) != 1:
+        raise ValueError(f"{wanted}, but has shape {labels.shape}")
+    if isinstance(labels, str | Mapping | Set | None):
+        raise TypeError(f"{wanted}, not {type(labels).__name__}")
+    values = separate_names(labels)[0]
+    try:
+        listed = values.tolist() if hasattr(values, "tolist") else list(values)
+        distinct = set(listed)
+    except TypeError as error:
+        raise TypeError(f"{wanted}: {error}") from None
+    if None in distinct or any(map(_is_undefined, distinct)):
+        missing = [sample for sample, label in enumerate(listed) if label is None or _is_undefined(label)]
+        raise ValueError(
+            f"{name} is missing (None, NaN, NA, NaT or masked) for {len(missing)} sample(s), first at "
+            f"position {missing[0]}; give each a class, or leave those samples out"
+        )
+    return listed
+
+
+def _is_undefined(label: Any) -> bool:
+    """NaN and NaT differ from themselves, and pandas' NA cannot say."""
+    if isinstance(label, tuple):
+        return any(map(_is_undefined, label))
+    same = label == label
+    return not (isinstance(same, bool | np.bool_) and same)
+
+
 def companion_values(companion: Any, axes: Sequence[Axis] | None, name: str) -> Any:
-    """The values of a mask or of cell weights, whose names, if it has any, must be the data's."""
+    """The values of a mask or of cell weights, whose names, if it has any, must be in the data's order."""
     values, own = separate_names(companion)
     if axes and own and len(axes) == len(own):
-        reordered = any(
-            len(a.labels) == len(b.labels) > 1 and _keys(a.labels, b.labels) != _keys(b.labels, a.labels)
-            for a, b in zip(axes, own, strict=True)
-            if a.labels is not None and b.labels is not None
-        )
-        if reordered or _transposed(axes, own):
-            raise ValueError(
-                f"{name} is not labelled as the data are; reindex it like the data, or pass a plain array"
-            )
+        if _transposed(axes, own):
+            raise ValueError(f"{name} has the data's modes in another order; transpose it")
+        for mine, axis in zip(own, axes, strict=True):
+            check_same_order(mine.labels, axis, name)
     return values
 
 
 def check_row_order(value: Any, axis: Axis, name: str) -> None:
-    """Raise if a Series or DataFrame that is read by position has the mode's labels in another order."""
-    if is_instance(value, "pandas", "Series") or is_instance(value, "pandas", "DataFrame"):
+    """`check_same_order` for the rows of a Series, a DataFrame or a DataArray."""
+    if is_instance(value, "pandas", "Series"):
         check_same_order(value.index.to_numpy(), axis, name)
+    elif own := separate_names(value)[1]:
+        check_same_order(own[0].labels, axis, name)
 
 
 def check_same_order(labels: np.ndarray | None, axis: Axis, name: str) -> None:
-    if labels is None or axis.labels is None:
+    """Raise if an argument that is read by position has one of the mode's labels in another place."""
+    if labels is None or axis.labels is None or len(labels) != len(axis.labels):
         return
     own, wanted = _keys(labels, axis.labels), _keys(axis.labels, labels)
-    if own != wanted and Counter(own) == Counter(wanted):
-        raise ValueError(f"{name} has the data's labels in another order; reindex it, or pass plain arrays")
+    known = set(wanted)
+    for place, (label, expected) in enumerate(zip(own, wanted, strict=True)):
+        if label != expected and label in known:
+            raise ValueError(
+                f"{name} has the data's labels in another order, with {label!r} at position {place} where "
+                f"the data have {expected!r}; reindex it like the data, or pass plain arrays"
+            )
 
 
 def aligned(

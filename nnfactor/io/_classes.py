@@ -10,6 +10,8 @@ from nnfactor.io._common import open_text, separator
 from nnfactor.io._layout import MISSING
 from nnfactor.io._read import read
 
+_NO_CLASS = {*MISSING, "NaT"} - {"None"}  # "None" is a common name for a control group.
+
 
 def read_classes(
     path: Path, samples: np.ndarray | None, key: str | None, sep: str | None, encoding: str | None
@@ -37,9 +39,17 @@ def read_classes(
         with open_text(path, encoding or "utf-8-sig") as text:
             reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
             rows = [[cell.strip() for cell in row] for row in reader]
-        return _from_rows([row for row in rows if any(row)], samples, key)
+        return _from_rows(_without_padding(rows), samples, key)
     except (ValueError, EOFError, csv.Error) as error:
         raise ValueError(f"cannot read --labels {path}: {error}") from error
+
+
+def _without_padding(rows: list[list[str]]) -> list[list[str]]:
+    """Blank rows mean nothing, except within a single column, where they are samples without a class."""
+    if any(len(row) > 1 for row in rows):
+        return [row for row in rows if any(row)]
+    written = [number for number, row in enumerate(rows) if row]
+    return [row or [""] for row in rows[written[0] : written[-1] + 1]] if written else []
 
 
 def _from_rows(rows: list[list[str]], samples: np.ndarray | None, key: str | None) -> list[object]:
@@ -57,7 +67,7 @@ def _from_rows(rows: list[list[str]], samples: np.ndarray | None, key: str | Non
     if column and samples is not None:
         rows = _by_name(rows, [label_text(name) for name in samples])
     classes: list[object] = [row[column] for row in rows]
-    if unknown := [number for number, label in enumerate(classes) if label in MISSING and label != "None"]:
+    if unknown := [number for number, label in enumerate(classes) if label in _NO_CLASS]:
         raise ValueError(f"sample {unknown[0]}, counting from 0, has no class, and every sample needs one")
     if len(set(classes)) == len(classes):
         raise ValueError(
