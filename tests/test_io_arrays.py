@@ -1,6 +1,7 @@
 import gc
 import gzip
 import json
+import re
 
 import h5py
 import numpy as np
@@ -108,6 +109,27 @@ def test_sparse_files_stay_sparse(tmp_path, name, save):
     values = read(tmp_path / name).values
     assert isinstance(values, scipy.sparse.sparray)
     assert_array_equal(values.toarray(), COUNTS)
+
+
+def market(path, field, value, layout="coordinate"):
+    cells = f"1 2 2\n1 1 3\n1 2 {value}" if layout == "coordinate" else f"1 2\n3\n{value}"
+    content = f"%%MatrixMarket matrix {layout} {field} general\n% 1,5 is an integer?\n{cells}\n".encode()
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+    return path
+
+
+@pytest.mark.parametrize("field", ["integer", "real"])
+@pytest.mark.parametrize("value", ["1,5", "1.0D+03", "5%", "1_000", "0x10", "1/2", "1\0"])
+@pytest.mark.parametrize(("name", "layout"), [("a.mtx", "array"), ("a.mtx.gz", "coordinate")])
+def test_a_matrix_market_value_is_never_read_in_part(tmp_path, name, layout, field, value):
+    with pytest.raises(ValueError, match=re.escape(f"line 5 holds {value!r}, not a number")):
+        read(market(tmp_path / name, field, value, layout))
+
+
+@pytest.mark.parametrize("field", ["integer", "real"])
+@pytest.mark.parametrize("value", ["1.5", "1e+05", "2E-1", "-4", "NaN", "inf"])
+def test_a_matrix_market_value_is_read_as_written(tmp_path, field, value):
+    assert_array_equal(read(market(tmp_path / "a.mtx", field, value)).values.toarray(), [[3, float(value)]])
 
 
 def test_sparse_indices_out_of_bounds_are_refused(tmp_path):

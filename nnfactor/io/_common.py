@@ -1,6 +1,7 @@
 """What the readers share."""
 
 import gzip
+import io
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,9 +12,12 @@ def unnamed(values: Any) -> Named:
     return Named(values, (Axis(),) * len(values.shape))
 
 
+def open_bytes(path: Path) -> Any:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
 def open_text(path: Path, encoding: str = "utf-8-sig") -> IO[str]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding=encoding)
+    return io.TextIOWrapper(open_bytes(path), encoding)
 
 
 def separator(sep: str) -> str:
