@@ -1,5 +1,6 @@
 """Everything that the author of a divergence or a penalty imports."""
 
+from nnfactor.plugin.compiled import jit
 from nnfactor.plugin.contract import (
     Degrees,
     Divergence,
@@ -25,6 +26,7 @@ __all__ = [
     "check_number",
     "exp",
     "hookimpl",
+    "jit",
     "log",
     "power",
     "quadratic_form",

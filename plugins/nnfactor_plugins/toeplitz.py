@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnfactor.kernels.jit import jit
-from nnfactor.plugin import Degrees, Evaluate, Mode, Penalty, Terms, check_number, quadratic_form
+from nnfactor.plugin import Degrees, Evaluate, Mode, Penalty, Terms, check_number, jit, quadratic_form
 
 
 @dataclass(frozen=True)
