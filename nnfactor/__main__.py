@@ -2,7 +2,7 @@
 
 import sys
 
-from nnfactor.cli import main
+from nnfactor.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

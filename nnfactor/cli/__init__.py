@@ -1,5 +1,6 @@
 """The command `nnfactor`. Errors and warnings are one line each."""
 
+import gc
 import os
 import sys
 import warnings
@@ -8,10 +9,19 @@ from collections.abc import Sequence
 from nnfactor.cli._output import printable
 from nnfactor.cli._parser import UsageError, parser
 
-__all__ = ["main"]
+__all__ = ["main", "program"]
 
 # Their messages are written for users; any other error also needs its type to be understood.
 _EXPLAINED = (ValueError, TypeError, OSError, ImportError, MemoryError)
+
+
+def program() -> int:
+    """`main` as a whole process. Looking for garbage among modules would take a quarter of a short run."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()  # Or the interpreter would search them all again as it exits.
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
