@@ -112,7 +112,7 @@ def test_flags_reach_the_library(run, calls):
     assert calls[0] == {
         "sample_mode": 1, "penalty": {0: [L1(strength=0.5), Toeplitz()]}, "labels": None, "mask": None,
         "n_threads": 1, "init": "random", "solver": "mu", "max_iter": 3, "tol": 0,
-        "checkpoint": "out/state", "progress": False,
+        "checkpoint": Path("out/state"), "progress": False,
     }  # fmt: skip
 
 
@@ -202,6 +202,25 @@ def test_transform_aligns_by_name(run):
     assert "lack ['a']" in run("transform out new.csv", 1)
 
 
+@pytest.mark.parametrize("dtype", [bool, int])
+def test_a_mask_table_is_read_like_the_data_and_checked_by_name(run, dtype):
+    mask, line = TABLE > 0.2, "fit t.csv -k 2 --sep ';' --decimal , --mask m.csv --no-pictures -o"
+    TABLE.to_csv("t.csv", sep=";", decimal=",")
+    mask.astype(dtype).to_csv("m.csv", sep=";")
+    run(f"{line} out")
+    assert nnfactor.load("out/fit.npz").loss == pytest.approx(nnfactor.factorize(TABLE[mask], 2).loss, 1e-3)
+    mask.astype(dtype)[::-1].to_csv("m.csv", sep=";")
+    assert "--mask has the data's labels in another order" in run(f"{line} other", 1)
+
+
+def test_a_tilde_is_the_home_folder(run, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    run("fit ~/t.csv -k 2 --output=~/out --checkpoint=~/state --no-pictures")
+    assert names(".") == ["out", "state", "t.csv"] and "mode0.csv" in names("out")
+    assert "--overwrite" in run("fit t.csv -k 2 --output=~/out", 1)
+
+
 def test_rank(run):
     scan = nnfactor.select_rank(TABLE, [1, 2, 4], n_init=2)
     assert repr(scan) in run("rank t.csv --ranks 1-2,4 --n-init 2 -o out")
@@ -233,10 +252,12 @@ def test_plugins(run):
         ("fit t.csv -k 2 -o out --sample-mode gene", 1, "--sample-mode"),
         ("fit t.csv -k 2 -o out --sep ';'", 1, "--sep"),
         ("transform t.csv t.csv", 1, "no nnfactor fit"),
+        ("transform absent t.csv", 1, "error: absent: No such file"),
     ],
 )
 def test_errors_are_one_line(run, line, status, message):
     assert message in run(line, status)
+    assert names(".") == ["t.csv"]
 
 
 def test_names_cannot_steer_the_terminal(run):

@@ -43,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if args.traceback:
             raise
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            return _fail(f"{error.filename}: {error.strerror}", 1)
         return _fail(error if isinstance(error, _EXPLAINED) and str(error) else repr(error), 1)
     return 0
 

@@ -17,7 +17,8 @@ def fit(args: Namespace) -> None:
     _claim_folder(args)
     data, mask, image_shape = read_data(args)
     options = fit_options(args, data) | given(args, "checkpoint")
-    args.output.mkdir(parents=True, exist_ok=True)  # The checkpoint may be meant to lie in it.
+    if args.checkpoint is not None:  # It may be meant to lie among the results.
+        args.output.mkdir(parents=True, exist_ok=True)
     _report(args, factorize(data, args.rank, mask=mask, **options), None, image_shape)
 
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from nnfactor import _arguments as arguments
 from nnfactor.data.checks import is_lazy
-from nnfactor.data.names import Axis, Named
+from nnfactor.data.names import Axis, Named, companion_values
 from nnfactor.io import read
 from nnfactor.io._classes import read_classes
+from nnfactor.io._read import is_table
 from nnfactor.plugin import Penalty, registry
 from nnfactor.result.labelled import find_mode
 
@@ -32,7 +33,10 @@ def read_data(args: Namespace) -> tuple[Named, Any, tuple[int, ...] | None]:
     """The data and their mask, with the shape of one sample if the samples are images."""
     options = given(args, "key", "sep", "decimal", "skip_rows", "header", "row_names", "encoding")
     data = read(args.input, **options)
-    mask = args.mask if args.mask in (None, "stored") else read(args.mask).values
+    mask = args.mask
+    if isinstance(mask, Path):
+        layout = {name: value for name, value in options.items() if name not in ("key", "skip_rows")}
+        mask = companion_values(read(mask, **(layout if is_table(mask) else {})), data.axes, "--mask")
     shape = tuple(data.values.shape[1:])
     pictorial = args.flatten or [axis.name for axis in data.axes[1:3]] == ["y", "x"]
     image_shape = shape if pictorial and len(shape) > 1 and shape[2:] in ((), (3,)) else None
@@ -75,7 +79,7 @@ def _labels(args: Namespace, data: Named, sample_mode: int) -> Any:
         if args.labels_key is not None:
             raise ValueError("--labels-key needs --labels FILE")
         return None if sample_mode else data.classes
-    path = args.labels.expanduser()
+    path = args.labels
     classes = read_classes(path, data.axes[sample_mode].labels, args.labels_key, args.sep, args.encoding)
     if len(classes) == (count := data.values.shape[sample_mode]) + 1 and args.labels_key is None:
         raise ValueError(

@@ -35,7 +35,7 @@ def say(text: str) -> None:
 
 def claim(folder: Path, replaced: Sequence[Path], overwrite: bool, sources: Iterable[Path] = ()) -> None:
     """Raise, before any work is done, unless results can go in `folder` in place of the files `replaced`."""
-    for source in (source.expanduser() for source in sources):
+    for source in sources:
         if source.exists() and any(path.exists() and path.samefile(source) for path in replaced):
             raise ValueError(f"the results would replace the input {source}; choose another -o")
     if replaced and not overwrite:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -43,7 +44,9 @@ def parser() -> argparse.ArgumentParser:
     fit = command(_commands.fit)
     fit.add_argument("-k", "--rank", type=int, required=True, help="the number of components")
     _output(fit, "the folder for the results", required=True)
-    _model(fit).add_argument("--checkpoint", metavar="FILE", help="save progress here, and resume from it")
+    _model(fit).add_argument(
+        "--checkpoint", type=_path, metavar="FILE", help="save progress here, and resume from it"
+    )
     _input(fit)
 
     rank = command(_commands.rank)
@@ -54,7 +57,7 @@ def parser() -> argparse.ArgumentParser:
     _input(rank)
 
     transform = command(_commands.transform)
-    transform.add_argument("fit", type=Path, metavar="FIT", help="a saved fit, or its folder")
+    transform.add_argument("fit", type=_path, metavar="FIT", help="a saved fit, or its folder")
     transform.add_argument("--method", choices=TRANSFORM_METHODS, help="default: fit")
     _output(transform, "a CSV file, in place of standard output")
     _input(transform)
@@ -65,7 +68,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _output(sub: argparse.ArgumentParser, what: str, required: bool = False) -> None:
-    sub.add_argument("-o", "--output", type=Path, metavar="OUT", required=required, help=what)
+    sub.add_argument("-o", "--output", type=_path, metavar="OUT", required=required, help=what)
     sub.add_argument("--overwrite", action="store_true", help="replace earlier results")
 
 
@@ -77,7 +80,7 @@ def _model(sub: argparse.ArgumentParser) -> Any:
     add(
         "--penalty", action="append", metavar="NAME", help="such as l1 or toeplitz:rho=0.3,mode=1; repeatable"
     )
-    add("--labels", type=Path, metavar="FILE", help="each sample's class (default: the images' subfolders)")
+    add("--labels", type=_path, metavar="FILE", help="each sample's class (default: the images' subfolders)")
     add("--labels-key", metavar="NAME", help="the column or array of that file")
     add("--sample-mode", default="0", metavar="MODE", help="its number or name; 1 if samples are columns")
     add("--init", choices=("auto", "random", "svd"), help="the start")
@@ -92,7 +95,7 @@ def _model(sub: argparse.ArgumentParser) -> Any:
 
 
 def _input(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("input", type=Path, metavar="INPUT", help="an array, table, sparse file or folder")
+    sub.add_argument("input", type=_path, metavar="INPUT", help="an array, table, sparse file or folder")
     sub.add_argument("--threads", dest="n_threads", type=int, metavar="N", help="default: all cores")
     add = sub.add_argument_group("reading INPUT").add_argument
     add("--key", help="the array to take from a .npz, .mat, HDF5 or Zarr file")
@@ -102,8 +105,22 @@ def _input(sub: argparse.ArgumentParser) -> None:
     add("--encoding", help="a table's text encoding (default: UTF-8)")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
     add("--row-names", action=argparse.BooleanOptionalAction, help="whether the first column holds names")
-    add("--mask", metavar="FILE", help='True where a cell is observed, or "stored" for a sparse file')
+    add(
+        "--mask",
+        type=_mask,
+        metavar="FILE",
+        help='True where a cell is observed, or "stored" for a sparse file',
+    )
     add("--flatten", action="store_true", help="merge all modes after the first, as in images x pixels")
+
+
+def _path(text: str) -> Path:
+    """A shell leaves the tilde in --output=~/fits, and Windows leaves every one."""
+    return Path(os.path.expanduser(text))
+
+
+def _mask(text: str) -> Path | str:
+    return text if text == "stored" else _path(text)
 
 
 def _ranks(text: str) -> list[int]:

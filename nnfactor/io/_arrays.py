@@ -71,10 +71,15 @@ def read_hdf5(path: Path, key: str | None = None) -> Named:
     file = h5py.File(path, "r")  # HDF5 keeps it open for as long as the dataset lives
     dataset = file.get(key) if key else None
     if not isinstance(dataset, h5py.Dataset):
-        names: list[str] = []
-        file.visit(names.append)
+        names: list[bytes] = []
+
+        def collect(name: bytes, info: Any) -> None:
+            if info.type == h5py.h5o.TYPE_DATASET:
+                names.append(name)
+
+        h5py.h5o.visit(file.id, collect, info=True)  # Unlike `visititems`, this opens nothing.
         try:
-            key = choose([name for name in names if isinstance(file[name], h5py.Dataset)], key)
+            key = choose([name.decode(errors="surrogateescape") for name in names], key)
         except ValueError:
             file.close()  # or the traceback would keep it locked
             raise

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from nnfactor.data.names import label_text
-from nnfactor.io._common import open_text, separator
+from nnfactor.io._common import format_suffix, open_text, separator
 from nnfactor.io._layout import MISSING
 from nnfactor.io._read import read
 
@@ -21,7 +21,7 @@ def read_classes(
     A table has one column of classes, or the samples' names and then their classes. With `key` it has a
     header, which names the column of classes. Names are matched to `samples`, where the data have any.
     """
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = format_suffix(path)
     if suffix in (".npy", ".npz", ".mat", ".h5", ".hdf5"):
         try:
             classes = np.squeeze(read(path, key=key).values)

@@ -12,6 +12,10 @@ def unnamed(values: Any) -> Named:
     return Named(values, (Axis(),) * len(values.shape))
 
 
+def format_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def open_bytes(path: Path) -> Any:
     return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 

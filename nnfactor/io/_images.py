@@ -28,7 +28,8 @@ def read_images(folder: Path) -> Named:
     classes = [name.rpartition("/")[0] for name in names]
     if any(classes) and not all(classes):
         raise ValueError(
-            f"subfolders are classes, but {names[classes.index('')]} is in none; move it into one or away"
+            f"in a folder of images, subfolders are classes, but {names[classes.index('')]} is in none; "
+            "move it into one or away, or name a single file"
         )
     images = stack_images(folder, names)
     axes = Axis("image", np.array(names)), Axis("y"), Axis("x"), Axis("channel", np.array(["R", "G", "B"]))

@@ -9,7 +9,7 @@ from nnfactor.io._common import option
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null", "None")
 # Wider than what is parsed, so that "1,5", "12%" and "-" are reported as bad numbers, not taken for names.
-_NUMBER_LIKE = re.compile(r"[\W\d]*(e[-+]?\d+|inf|infinity)?", re.IGNORECASE)
+_NUMBER_LIKE = re.compile(r"[\W\d]*(e[-+]?\d+|inf|infinity|true|false)?", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand )?totals?|sum|all):?", re.IGNORECASE)
 _DATE_OR_TIME = re.compile(r"\d+[-/:]\d")
 
@@ -21,7 +21,8 @@ def settle_names(
     corner, column = first[0], [row[0] for row in body]
     text_row, text_column = _mostly_text(first[1:]), _mostly_text(column)
     # A cell of a kind that does not fit the row or column it starts must be the corner between names.
-    if header is None and (text_row or (corner == "" if text_column else _is_text(corner))):
+    named_rows = text_column or (_counts_from_zero(first[1:]) and _counts_from_zero(column))
+    if header is None and (text_row or (corner == "" if named_rows else _is_text(corner))):
         header = True
     if row_names is None and (text_column or (header and corner == "")):
         row_names = True
@@ -47,6 +48,11 @@ def refuse_totals(table: Named) -> None:
             raise ValueError(
                 f"its last {part}, {name!r}, is the sum of the others; remove it, or rename it to keep it"
             )
+
+
+def _counts_from_zero(cells: list[str]) -> bool:
+    """As pandas numbers the rows and columns that have no names."""
+    return len(cells) > 1 and cells == list(map(str, range(len(cells))))
 
 
 def _is_text(cell: str) -> bool:

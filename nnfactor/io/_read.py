@@ -11,14 +11,12 @@ from pathlib import Path
 
 from nnfactor.data.names import Named
 from nnfactor.io import _arrays, _images, _sparse
-from nnfactor.io._common import option
+from nnfactor.io._common import format_suffix, option
 from nnfactor.io._table import read_table
 
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t"}
 _TEXT_READERS: dict[str, Callable[..., Named]] = {
-    ".csv": partial(read_table, sep=","),
-    ".tsv": partial(read_table, sep="\t"),
-    ".tab": partial(read_table, sep="\t"),
-    ".txt": partial(read_table, sep="\t"),
+    **{suffix: partial(read_table, sep=sep) for suffix, sep in _SEPARATORS.items()},
     ".mtx": _sparse.read_matrix_market,
     ".tns": _sparse.read_frostt,
 }
@@ -94,6 +92,10 @@ def read(
         raise ValueError(f"cannot read {path}: {' '.join(str(error).splitlines())}") from error
 
 
+def is_table(path: Path) -> bool:
+    return format_suffix(path) in _SEPARATORS
+
+
 def _folder_reader(folder: Path) -> Callable[..., Named]:
     if any((folder / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
         return _arrays.read_zarr
@@ -101,9 +103,7 @@ def _folder_reader(folder: Path) -> Callable[..., Named]:
 
 
 def _file_reader(path: Path) -> Callable[..., Named]:
-    name = path.name.lower()
-    readers = _TEXT_READERS if name.endswith(".gz") else _READERS
-    reader = readers.get(Path(name.removesuffix(".gz")).suffix)
+    reader = (_TEXT_READERS if path.suffix.lower() == ".gz" else _READERS).get(format_suffix(path))
     if reader is None:
         raise ValueError(
             f"its extension is none of {', '.join(_READERS)} (or .gz after {', '.join(_TEXT_READERS)}); "

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress, islice
+from itertools import islice
 from numbers import Integral
 from pathlib import Path
 
@@ -14,10 +14,11 @@ import numpy as np
 
 from nnfactor._extras import require
 from nnfactor.data.names import Axis, Named
-from nnfactor.io._common import open_text, option, separator
+from nnfactor.io._common import open_bytes, open_text, option, separator
 from nnfactor.io._layout import MISSING, refuse_totals, settle_names
 
 _ROWS_INSPECTED = 20
+_UTF8 = "utf-8-sig"
 
 
 @dataclass(frozen=True)
@@ -64,21 +65,25 @@ class _Source:
                 skip_blank_lines=False,
             )
         values = frame.to_numpy()
-        if values.dtype.kind not in "iuf":
+        if values.dtype.kind not in "biuf":
             _check_numbers(self, skip, row_names)
             # Every cell is a number, but in a form that pandas leaves as text, such as ' NA' or ' "1"'.
             values = np.vectorize(partial(_number, decimal=self.decimal), otypes=[np.float64])(values)
         names = np.strings.strip(frame.index.to_numpy(str)) if row_names else None
         return names, values.astype(np.float64, copy=False)
 
-    def may_be_short(self, skip: int, width: int, suspects: np.ndarray) -> bool:
-        """A quick look at the suspect rows, which trusts the separators after a line's last quote."""
-        with open_text(self.path, self.encoding) as text:
-            lines = islice(text, skip, None)
-            suspect_lines = compress(islice(lines, len(suspects)), suspects.tolist())
-            counts = [line.rpartition('"')[2].count(self.sep) for line in suspect_lines]
-            multiline_names = any(lines)
-        return self.sep == " " or multiline_names or min(counts) < width - 1
+    def has_full_rows(self, skip: int, width: int, count: int, names: np.ndarray | None) -> bool:
+        """Whether the number of separators shows, without parsing, that none of `count` rows is short."""
+        if self.sep in (" ", self.decimal) or self.encoding != _UTF8:
+            return False
+        with open_text(self.path) as text:
+            others = "".join([*islice(text, skip), *([] if names is None else names.tolist())]).count(
+                self.sep
+            )
+        with open_bytes(self.path) as file:
+            blocks = (np.frombuffer(block, np.uint8) for block in iter(partial(file.read, 2**17), b""))
+            found = sum(np.count_nonzero(block == ord(self.sep)) for block in blocks)
+        return bool(found - others == count * (width - 1))
 
 
 def read_table(
@@ -88,7 +93,7 @@ def read_table(
     skip_rows: int = 0,
     header: bool | None = None,
     row_names: bool | None = None,
-    encoding: str = "utf-8-sig",
+    encoding: str = _UTF8,
 ) -> Named:
     if not isinstance(skip_rows, Integral) or skip_rows < 0:
         raise ValueError(f"{option('skip_rows', skip_rows)} must be a number of lines, 0 or more")
@@ -97,8 +102,8 @@ def read_table(
         return _read(source, skip_rows, header, row_names)
     except UnicodeError as error:
         raise ValueError(
-            f"it is not {encoding.removesuffix('-sig')} text; save it as UTF-8, or name its encoding, "
-            f"as in {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}"
+            f"it is not {encoding.removesuffix('-sig')} text; unpack it if compressed, save it as UTF-8, "
+            f"or name its encoding, as in {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}"
         ) from error
 
 
@@ -140,9 +145,11 @@ def _check_first_row(line: int, first: list[str], body: list[list[str]], header:
     """Refuse a title, the single cell that a wrong separator leaves, and a header alone."""
     lone_cell = len(first) == 1 or (header is not False and not any(first[1:]))
     if lone_cell or (body and len(first) < len(body[0]) - 1):
+        likely = max(";\t,|", key=first[0].count)
+        likely = " " if likely not in first[0] and body and " " in body[-1][0] else likely
         raise ValueError(
             f"line {line} ({first[0][:40]!r}) has too few cells for a table; name the separator, as in "
-            f"{option('sep', ';')}, or if the line is a title, pass {option('skip_rows', line)}"
+            f"{option('sep', likely)}, or if the line is a title, pass {option('skip_rows', line)}"
         )
     if header is not False and not body:
         raise ValueError(f"it has a header and no data; if that row is data, pass {option('header', False)}")
@@ -159,7 +166,8 @@ def _read_body(
     # pandas pads short and blank rows, so either ends in NaN.
     open_ended = np.isnan(values[:, -1])
     if open_ended.any() and (
-        np.isnan(values[open_ended]).all(axis=1).any() or source.may_be_short(skip, width, open_ended)
+        np.isnan(values[open_ended]).all(axis=1).any()
+        or not source.has_full_rows(skip, width, len(values), names)
     ):
         filled = _check_widths(source.rows(skip), width)
         return None if names is None else names[filled], values[filled]
