@@ -204,7 +204,10 @@ def test_transform_aligns_by_name(run):
 
 @pytest.mark.parametrize("dtype", [bool, int])
 def test_a_mask_table_is_read_like_the_data_and_checked_by_name(run, dtype):
-    mask, line = TABLE > 0.2, "fit t.csv -k 2 --sep ';' --decimal , --mask m.csv --no-pictures -o"
+    mask, line = (
+        0.9 * TABLE.max(axis=None) > TABLE,
+        "fit t.csv -k 2 --sep ';' --decimal , --mask m.csv --no-pictures -o",
+    )
     TABLE.to_csv("t.csv", sep=";", decimal=",")
     mask.astype(dtype).to_csv("m.csv", sep=";")
     run(f"{line} out")

@@ -132,6 +132,42 @@ def test_a_matrix_market_value_is_read_as_written(tmp_path, field, value):
     assert_array_equal(read(market(tmp_path / "a.mtx", field, value)).values.toarray(), [[3, float(value)]])
 
 
+@pytest.mark.parametrize("end", ["", " ", "\r", "E", "e-"])
+def test_a_matrix_market_file_without_a_last_newline(tmp_path, end):
+    path = market(tmp_path / "a.mtx", "real", "1.5")
+    path.write_bytes(path.read_bytes()[:-1] + end.encode())
+    if end.strip():
+        with pytest.raises(ValueError, match=f"'1.5{end}', not a number"):
+            read(path)
+    else:
+        assert_array_equal(read(path).values.toarray(), [[3, 1.5]])
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "good", "bad"),
+    [
+        ("a.npy", np.save, b"}", b" "),
+        (
+            "a.npz",
+            lambda path, array: scipy.sparse.save_npz(path, scipy.sparse.csr_array(array)),
+            b"indptr",
+            b"indptx",
+        ),
+        (
+            "a.h5",
+            lambda path, array: h5py.File(path, "w").create_dataset("X", data=array).file.close(),
+            b"TREE",
+            b"TRUE",
+        ),
+    ],
+)
+def test_damage_within_a_file_is_a_value_error(tmp_path, name, save, good, bad):
+    save(path := tmp_path / name, COUNTS)
+    path.write_bytes(path.read_bytes().replace(good, bad))
+    with pytest.raises(ValueError, match="cannot read"):
+        read(path)
+
+
 def test_sparse_indices_out_of_bounds_are_refused(tmp_path):
     np.savez(tmp_path / "a.npz", format="csr", shape=[1, 2], data=[1.0], indices=[9], indptr=[0, 1])
     with pytest.raises(ValueError, match="indices"):

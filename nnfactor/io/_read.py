@@ -3,6 +3,7 @@
 import csv
 import inspect
 import os
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -29,7 +30,10 @@ _READERS: dict[str, Callable[..., Named]] = {
     **_TEXT_READERS,
 }
 # How the libraries report a file that is cut short or is not what its name says.
-_DAMAGE = (ValueError, OSError, EOFError, OverflowError, csv.Error, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    *(ValueError, OSError, EOFError, OverflowError, KeyError, RuntimeError, SyntaxError),
+    *(csv.Error, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
 
 
 def read(

@@ -26,7 +26,10 @@ def read_matrix_market(path: Path) -> Named:
     if not (head := _MTX_HEAD.match(content)):
         raise ValueError("its first line must start with %%MatrixMarket")
     others = content.translate(None, _WHOLE_NUMBERS)[len(head[0].translate(None, _WHOLE_NUMBERS)) :]
-    if others.translate(None, b".eE+").lower().replace(b"nan", b""):
+    if not content.endswith(b"\n"):  # SciPy crashes on anything but a number at the very end.
+        content += b"\n"
+    cut_short = content.endswith((b"e\n", b"E\n", b"+\n", b"-\n"))
+    if cut_short or others.translate(None, b".eE+").lower().replace(b"nan", b""):
         _check_values(content, head[0].count(b"\n") + 1)
     if others:  # R writes 100000 as 1e+05, even in a file of integers.
         content = re.sub(rb"(?i)(unsigned-)?integer", b"real", head[0], count=1) + content[head.end() :]
