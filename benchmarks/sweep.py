@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from benchmarks.report import Options, Table, duration
+from benchmarks.sweep_command import commands
 from benchmarks.sweep_features import features
 from benchmarks.sweep_fits import SWEEPS, fits
 
@@ -12,13 +13,14 @@ _NOTE = (
     f"{SWEEPS} sweeps, and nnfactor is timed as one whole call from the same start to within 0.1% of that "
     "loss. In `sweeps` rows both take that many, and the peer bears no penalty. scikit-learn cannot hide "
     "cells, so beside `select_rank` it only fits each rank as often, with no scoring. In the other rows "
-    "each library stops by its own default rule, so their losses differ."
+    "each library stops by its own default rule, so their losses differ. `command` rows time a whole new "
+    "process, from reading the file to writing the results."
 )
 
 
 def sweep(options: Options) -> Iterator[Table]:
     table = Table("Every feature", ["Case", "Input", "nnfactor", "Peer", "Its time", "Gap"], [_NOTE])
-    for name, shape, peer, measure in itertools.chain(fits(options), features(options)):
+    for name, shape, peer, measure in itertools.chain(fits(options), features(options), commands(options)):
         if options.wants(name):
             ours, theirs = measure()
             size = " x ".join(map(str, shape))
