@@ -2,21 +2,35 @@
 
 import functools
 import math
+import operator
 import threading
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnfactor.data.factor import Factors, khatri_rao, other_sums
 from nnfactor.data.storage import Sums, Survey
+from nnfactor.kernels.arithmetic import times, total
 from nnfactor.kernels.cells import Job, Rule, source
 from nnfactor.kernels.dense import dense_pass
 from nnfactor.kernels.factors import contract
+from nnfactor.kernels.parallel import journal
 from nnfactor.kernels.scan import scan
 
 # Below this many columns the vectors run half empty, and the transposed matrix is faster.
 _NARROW = 48
 _SLAB_CELLS = 2**19
+
+
+class _Product(NamedTuple):
+    """A pass without a model, which serves every mode of its group: a dimension tree."""
+
+    journal: list[Any] | None
+    rule: Rule
+    group: tuple[int, ...]
+    others: list[np.ndarray]
+    sums: np.ndarray
 
 
 class Dense:
@@ -34,7 +48,7 @@ class Dense:
         self._matrix = _as_matrix(values, self._groups)
         self._matrix_weights = None if weights is None else _as_matrix(weights, self._groups)
         self._sources: dict[tuple[Rule, Job], np.ndarray] = {}
-        self._last_products: dict[int, tuple[tuple[Rule, bool], list[np.ndarray], np.ndarray]] = {}
+        self._products: dict[int, _Product] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         """Without the caches: they hold addresses in this process."""
@@ -101,24 +115,32 @@ class Dense:
         own, other = self._groups if along_rows else self._groups[::-1]
         constant = rule.denominator if self.survey.complete else None
         outputs = 2 if rule.divergence and constant is None else 1
-        # Without a model, one pass serves every mode of its group: a dimension tree.
-        # Factors are compared by value, since a block of a larger array gets new copies for every pass.
-        key, arrays = (rule, along_rows), [factors[m].values for m in other]
-        recent = (last for last in list(self._last_products.values()) if last[0] == key and not with_loss)
-        if last := next((last for last in recent if all(map(np.array_equal, last[1], arrays))), None):
-            sums, losses = last[2], np.zeros(0)
+        arrays, shared = [factors[m].values for m in other], rule.divergence is None and len(own) > 1
+        if shared and not with_loss and (sums := self._recall(rule, own, arrays)) is not None:
+            losses = np.zeros(0)
         else:
             far = khatri_rao(arrays)
             near = khatri_rao([factors[m].values for m in own]) if rule.divergence else far
             left, right = (near, far) if along_rows else (far, near)
             sums, losses = self._pass(rule, left, right, along_rows, outputs, with_loss)
-            if rule.divergence is None and len(own) > 1:
-                self._last_products[threading.get_ident()] = key, arrays, sums
+            if shared:
+                self._products[threading.get_ident()] = _Product(journal.get(), rule, own, arrays, sums)
         sums = _contract(sums, [factors[m].values for m in own], own.index(mode))
         denominator = sums[1] if outputs == 2 else None
         if constant is not None:
-            denominator = (constant * other_sums(factors, mode)).astype(rule.dtype)[:, None]
-        return Sums(sums[0], denominator, float(losses.sum()) if with_loss else 0.0), losses
+            denominator = times(other_sums(factors, mode), constant, rule.dtype)[:, None]
+        return Sums(sums[0], denominator, total((1.0, losses)) if with_loss else 0.0), losses
+
+    def _recall(self, rule: Rule, group: tuple[int, ...], arrays: list[np.ndarray]) -> np.ndarray | None:
+        """The last pass for this group, if the other group's factors are still the same."""
+        # A block of a larger array gets new copies for every pass. In a recording, equal arrays may yet part.
+        calls = journal.get()
+        same = np.array_equal if calls is None else operator.is_
+        for last in list(self._products.values()):
+            alike = last.journal is calls and (last.rule, last.group) == (rule, group)
+            if alike and all(map(same, last.others, arrays)):
+                return last.sums
+        return None
 
     def _pass(
         self, rule: Rule, left: np.ndarray, right: np.ndarray, along_rows: bool, outputs: int, with_loss: bool

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnfactor.kernels.arithmetic import times
 from nnfactor.kernels.factors import gram_matrix, row_dots, row_outers
 
 
@@ -17,9 +18,10 @@ class Factor:
 
     __slots__ = ("_gram", "_sums", "units", "values")
 
-    def __init__(self, values: np.ndarray, units: np.ndarray | float = 1.0) -> None:
-        self.values, self.units = values, units
-        self._sums: np.ndarray | None = None
+    def __init__(
+        self, values: np.ndarray, units: np.ndarray | float = 1.0, sums: np.ndarray | None = None
+    ) -> None:
+        self.values, self.units, self._sums = values, units, sums
         self._gram: np.ndarray | None = None
 
     @property
@@ -42,17 +44,17 @@ Factors = Sequence[Factor]
 
 def other_sums(factors: Factors, mode: int | None) -> np.ndarray:
     """The column sums of the Khatri-Rao product of every factor but `mode`'s."""
-    return functools.reduce(np.multiply, [each.sums for index, each in enumerate(factors) if index != mode])
+    return functools.reduce(times, [each.sums for index, each in enumerate(factors) if index != mode])
 
 
 def other_gram(factors: Factors, mode: int | None) -> np.ndarray:
     """The Gram matrix of the Khatri-Rao product of every factor but `mode`'s."""
-    return functools.reduce(np.multiply, [each.gram for index, each in enumerate(factors) if index != mode])
+    return functools.reduce(times, [each.gram for index, each in enumerate(factors) if index != mode])
 
 
 def is_lopsided(factors: Factors) -> bool:
     """Whether a component has grown so large in some mode that, in time, it could overflow."""
-    return any(factor.sums.max() > 1e5 * factor.values.shape[1] for factor in factors)
+    return any(max(factor.sums.tolist()) > 1e5 * factor.values.shape[1] for factor in factors)
 
 
 def balanced(factors: Factors) -> list[Factor]:

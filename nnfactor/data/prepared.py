@@ -10,6 +10,7 @@ import numpy as np
 from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.storage import Storage, Sums, Survey
 from nnfactor.kernels.cells import Rule
+from nnfactor.kernels.recording import in_numpy
 from nnfactor.plugin import Divergence
 
 # Negative cells no larger than this many roundings of the largest cell are dust, and count as zero.
@@ -87,7 +88,7 @@ class Data:
     def contrast(self) -> float:
         """The cells' mean square over their squared mean: near 1 for faces, in the thousands for audio."""
         flat = [Factor(np.ones((1, size), self.dtype)) for size in self.shape]
-        return max(1.0, 2 * self.products(flat, 0, with_energy=True).loss / self.cells / self.mean**2)
+        return max(1.0, 2 * float(self.products(flat, 0, with_energy=True).loss) / self.cells / self.mean**2)
 
     @property
     def spread(self) -> float:
@@ -108,9 +109,13 @@ class Data:
 
     def balanced(self, sums: Sums) -> Sums:
         assert sums.denominator is not None
-        terms = self.divergence.balance(sums.numerator, sums.denominator)
-        numerator, denominator = (np.ascontiguousarray(each, self.dtype) for each in terms)
+        if type(self.divergence).balance is Divergence.balance:
+            return sums
+        numerator, denominator = in_numpy(self._balance, sums.numerator, sums.denominator)
         return Sums(numerator, denominator, sums.loss)
+
+    def _balance(self, *terms: np.ndarray) -> tuple[np.ndarray, ...]:
+        return tuple(np.ascontiguousarray(each, self.dtype) for each in self.divergence.balance(*terms))
 
     def loss(self, factors: Factors) -> float:
         return self.storage.loss(self.rule, factors)

@@ -16,7 +16,8 @@ class Sums(NamedTuple):
     numerator: np.ndarray
     denominator: np.ndarray | None
     """(rank, 1) where it is the same for every entry, and None under a rule without a divergence."""
-    loss: float
+    loss: Any
+    """A number, or an array that holds one."""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ import numpy as np
 
 from nnfactor.kernels.functions import compile_scalar, fingerprint
 from nnfactor.kernels.intrinsics import add_in_any_order, call, load_like, pointer
-from nnfactor.kernels.jit import cached, helper, specialize
+from nnfactor.kernels.jit import helper, specialize
 from nnfactor.plugin import Divergence
+from nnfactor.plugin.compiled import cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +54,11 @@ class Rule:
         """Identifies the code that this rule compiles to."""
         divergence = self.divergence
         if divergence is None:
-            return str(self.dtype)
+            return self.dtype.str
         functions = fingerprint(divergence.value) + fingerprint(divergence.terms)
-        return f"{self.dtype} {functions} {len(divergence.parameters)} {divergence.quadratic}"
+        return f"{self.dtype.str} {functions} {len(divergence.parameters)} {divergence.quadratic}"
 
-    @property
+    @functools.cached_property
     def constants(self) -> np.ndarray:
         parameters = self.divergence.parameters if self.divergence else ()
         return np.array([self.scale, self.weight_scale, self.threshold, self.fill, *parameters], self.dtype)
@@ -104,10 +105,10 @@ def source(rule: Rule, job: Job, values: np.ndarray, weights: np.ndarray | None)
     arrays = (values, values if weights is None else weights)
     steps = [[stride // array.itemsize for stride in array.strides] for array in arrays]
     strided = values.shape[1] > 1 and any(step[1] != 1 for step in steps)
-    key = f"{rule.key} {job} {values.dtype} {None if weights is None else weights.dtype} {strided}"
+    key = (rule.key, job, values.dtype, None if weights is None else weights.dtype, strided)
     if key not in _loops:
-        _loops.setdefault(key, _compile(key, rule, job, arrays, weights is not None, strided))
-    places = (values.ctypes.data, *steps[0], arrays[1].ctypes.data, *steps[1])
+        _loops.setdefault(key, _compile(repr(key), rule, job, arrays, weights is not None, strided))
+    places = (values.ctypes.data, *steps[0], 0 if weights is None else weights.ctypes.data, *steps[1])
     header = np.array(Source._make((_loops[key].address, *places, values.itemsize)), np.int64)
     return np.frombuffer(header.tobytes() + rule.constants.tobytes(), np.int64, len(header))
 
@@ -138,7 +139,7 @@ def memory_at(source: np.ndarray, row: int, column: int, columns: int) -> tuple[
     )
 
 
-_loops: dict[str, Any] = {}
+_loops: dict[tuple[Any, ...], Any] = {}
 
 
 def _compile(

@@ -6,6 +6,7 @@ import functools
 
 import numpy as np
 
+from nnfactor.kernels.arithmetic import add_up, cast
 from nnfactor.kernels.cells import memory_at, visit
 from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.products import add_dots, add_product, multiply
@@ -37,14 +38,13 @@ def dense_pass(
     rows, columns = _tasks(height, width, along_rows, dtype.itemsize)
     parts = len(columns if along_rows else rows) - 1
     sums = np.empty((parts, outputs, rank, height if along_rows else width), dtype)
-    losses = np.zeros((len(columns) - 1, height))
+    losses = np.empty((len(columns) - 1, height))
     workers = workers_for(height * width * (rank * (outputs + modelled) + 8))
     scratch = aligned_empty(
         (workers, rank + 2 * TILE_HEIGHT, (TILE_BYTES + PADDING) // dtype.itemsize), dtype
     )
     _dense_pass(workers, source, left, right, rows, columns, along_rows, modelled, sums, losses, scratch)
-    total = sums[0] if parts == 1 else sums.sum(axis=0, dtype=dtype if parts <= ENOUGH_TASKS else np.float64)
-    return total.astype(dtype, copy=False), losses
+    return cast(add_up(sums, dtype if parts <= ENOUGH_TASKS else np.float64), dtype), losses
 
 
 @functools.lru_cache(maxsize=256)
@@ -91,6 +91,7 @@ def _dense_pass(
         i, j = divmod(task, len(columns) - 1)
         out = sums[j] if along_rows else sums[i]
         first, last = (rows[i], rows[i + 1]) if along_rows else (columns[j], columns[j + 1])
+        losses[j, rows[i] : rows[i + 1]] = 0
         for term in range(outputs):
             for k in range(rank):
                 out[term, k, first:last] = 0

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from nnfactor.kernels.arithmetic import add_up, cast
 from nnfactor.kernels.intrinsics import add_in_any_order
 from nnfactor.kernels.parallel import Kernel, share
-from nnfactor.kernels.products import TILE_ROWS, add_dots
+from nnfactor.kernels.products import TILE_ROWS, add_dots, multiply
 from nnfactor.kernels.threads import workers_for
 
 _BLOCK = 512
@@ -13,9 +14,9 @@ _BLOCK = 512
 def gram_matrix(factor: np.ndarray) -> np.ndarray:
     """factor @ factor.T, in float64."""
     rank, size = factor.shape
-    parts = np.zeros((min(16, 1 << (size // (4 * _BLOCK)).bit_length()), rank, rank))
+    parts = np.empty((min(16, 1 << (size // (4 * _BLOCK)).bit_length()), rank, rank))
     _gram_matrix(min(workers_for(factor.size * rank), len(parts)), factor, parts)
-    return parts[0] if len(parts) == 1 else parts.sum(axis=0)
+    return add_up(parts, np.float64)
 
 
 @Kernel
@@ -23,6 +24,7 @@ def _gram_matrix(worker: int, workers: int, factor: np.ndarray, parts: np.ndarra
     rank, size = factor.shape
     for part in share(worker, workers, len(parts)):
         gram, entries = parts[part], share(part, len(parts), size)
+        gram[:] = 0
         for start in range(entries.start, entries.stop, _BLOCK):
             block = factor[:, start : min(start + _BLOCK, entries.stop)]
             upcoming = (
@@ -36,6 +38,19 @@ def _gram_matrix(worker: int, workers: int, factor: np.ndarray, parts: np.ndarra
         for k in range(rank):
             for other in range(k):
                 gram[other, k] = gram[k, other]
+
+
+def mixed(mixture: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """mixture @ factor, for a (rank, rank) mixture."""
+    out = np.empty_like(factor)
+    _mixed(workers_for(factor.size * (len(factor) + 8)), cast(mixture, factor.dtype), factor, out)
+    return out
+
+
+@Kernel
+def _mixed(worker: int, workers: int, mixture: np.ndarray, factor: np.ndarray, out: np.ndarray) -> None:
+    mine = share(worker, workers, factor.shape[1])
+    multiply(out[:, mine.start : mine.stop], mixture, factor[:, mine.start : mine.stop])
 
 
 def row_dots(left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
@@ -75,9 +90,9 @@ def _row_outers(worker: int, workers: int, left: np.ndarray, right: np.ndarray, 
 def contract(sums: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """out[t, k, i] = the sum over a and b of before[k, a] * sums[t, k, (a, i, b)] * after[k, b]."""
     folded = sums.reshape(*sums.shape[:2], before.shape[1], -1, after.shape[1])
-    out = np.zeros((*sums.shape[:2], folded.shape[3]))
+    out = np.empty((*sums.shape[:2], folded.shape[3]))
     _contract(workers_for(8 * sums.size), folded, before, after, out)
-    return out.astype(sums.dtype, copy=False)
+    return cast(out, sums.dtype)
 
 
 @Kernel
@@ -87,6 +102,7 @@ def _contract(
     outputs, rank, length_before, size, length_after = sums.shape
     for k in share(worker, workers, rank):
         for term in range(outputs):
+            out[term, k] = 0
             for a in range(length_before):
                 plane, totals, weight = sums[term, k, a], out[term, k], np.float64(before[k, a])
                 if length_after == 1:

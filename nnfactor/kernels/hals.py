@@ -40,10 +40,11 @@ def _hals_step(
     target: np.ndarray,
     gram: np.ndarray,
     repeats: int,
-    scales: np.ndarray,
+    sizes: np.ndarray,
     floors: np.ndarray,
     ceilings: np.ndarray,
     fixed: int,
+    least_size: float,
     slopes: np.ndarray,
     scratch: np.ndarray,
     out: np.ndarray,
@@ -59,7 +60,7 @@ def _hals_step(
     for start in range(mine.start, mine.stop, width):
         count, lows, highs = min(width, mine.stop - start), floors[start:], ceilings[start:]
         for k in range(rank):
-            old, aim, scale = factor[k, start:], target[k, start:], scales[k]
+            old, aim, scale = factor[k, start:], target[k, start:], real(1 / max(sizes[k], least_size))
             inverse = real(_step_size(gram, k, fixed))
             for i in range(count):
                 values[k, i], wanted[k, i] = old[i], aim[i] * inverse
@@ -68,7 +69,7 @@ def _hals_step(
             for _ in range(repeats):
                 _round(values[:, left:], wanted[:, left:], least[:, left:], slope)
         for k in range(rank):
-            old, new, scale = factor[k, start:], out[k, start:], scales[k]
+            old, new, scale = factor[k, start:], out[k, start:], real(1 / max(sizes[k], least_size))
             for i in range(count):
                 new[i] = min(values[k, i], max(old[i], scale * highs[i]))
 

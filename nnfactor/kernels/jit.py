@@ -1,4 +1,4 @@
-"""The compile policy: flags and the disk cache."""
+"""Compiled helpers, and copies of a function that each have their own entry in the disk cache."""
 
 import functools
 import hashlib
@@ -9,25 +9,13 @@ from typing import Any
 
 import numba
 
-# Only fused multiply-adds: the other fast-math flags would let NaN, which marks a missing cell, go unseen.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+from nnfactor.plugin.compiled import OPTIONS
+
+_PLUGIN_FILES = ("compiled.py", "elementary.py")
 
 # Compiled code that other compiled code calls. It allocates nothing, so its views need no reference counts,
 # which threads would fight over.
 helper = functools.partial(numba.njit, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
-
-
-def cached(decorator: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
-    """Compile with a disk cache, or without one where no cache folder can be written."""
-    try:
-        return decorator(cache=True, **OPTIONS, **options)(function)
-    except RuntimeError:
-        return decorator(**OPTIONS, **options)(function)
-
-
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a function on first use, and keep it on disk until its own file changes."""
-    return cached(numba.njit, function, nogil=True, no_cfunc_wrapper=True, **options)
 
 
 def specialize(template: Any, key: str, **names: Any) -> Callable[..., Any]:
@@ -45,6 +33,6 @@ def specialize(template: Any, key: str, **names: Any) -> Callable[..., Any]:
 @functools.cache
 def _stamp() -> str:
     here = Path(__file__).parent
-    sources = [*sorted(here.glob("*.py")), here.parent / "plugin" / "elementary.py"]
+    sources = [*sorted(here.glob("*.py")), *(here.parent / "plugin" / name for name in _PLUGIN_FILES)]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return f"{digest.hexdigest()} {numba.config.BOUNDSCHECK}"

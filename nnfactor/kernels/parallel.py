@@ -7,7 +7,8 @@ same machine code without the loop.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -17,10 +18,23 @@ from numba.extending import intrinsic
 
 from nnfactor.kernels import threads
 from nnfactor.kernels.intrinsics import call, flush_denormals, restore_denormals
-from nnfactor.kernels.jit import helper, jit, specialize
+from nnfactor.kernels.jit import helper, specialize
+from nnfactor.plugin import jit
 
-# A frame holds the task's address, a failure flag and then the kernel's arguments.
-_TASK, _FAILED, _ARGUMENTS, _FRAME_WORDS = 0, 1, 2, 128
+# A frame holds the task's address, its number of workers, a failure flag and then the kernel's arguments.
+_TASK, _WORKERS, _FAILED, _ARGUMENTS, _FRAME_WORDS = 0, 1, 2, 4, 128
+
+
+class Call(NamedTuple):
+    """One call of a kernel, ready to run. The frame only points at the arguments, so they are held too."""
+
+    frame: np.ndarray
+    workers: int
+    arguments: tuple[Any, ...]
+
+
+journal: ContextVar[list[Any] | None] = ContextVar("journal", default=None)
+"""Where this thread's calls are noted, while it makes a `Recording`."""
 
 
 class Kernel:
@@ -34,18 +48,21 @@ class Kernel:
         self._body = body
 
     def __call__(self, workers: int, *arguments: Any) -> None:
-        frame = np.empty(_FRAME_WORDS, np.int64)
-        self._prepare(frame, arguments)
-        if workers == 1:
-            _twin(parallel=False)(1, frame)
-        else:
-            threads.launch(_twin(parallel=True), workers, frame)
-        if frame[_FAILED]:
-            raise RuntimeError(f"the compiled code under {self._body.__name__} raised an exception")
+        frame = np.empty((1, _FRAME_WORDS), np.int64)
+        self._prepare(frame, workers, arguments)
+        run(frame, workers)
+        if (calls := journal.get()) is not None:
+            calls.append(Call(frame, workers, arguments))
 
     @functools.cached_property
     def _prepare(self) -> Any:
         return jit(specialize(_prepare, self._body.__qualname__, _body=helper(self._body)))
+
+
+def run(frames: np.ndarray, workers: int) -> None:
+    """Run each row of `frames` in turn. None of them may have more than `workers`."""
+    if not (_twin(False)(frames) if workers == 1 else threads.launch(_twin(True), workers, frames)):
+        raise RuntimeError("a compiled kernel raised an exception")
 
 
 @helper
@@ -54,12 +71,25 @@ def share(worker: int, workers: int, tasks: int) -> range:
     return range(tasks * worker // workers, tasks * (worker + 1) // workers)
 
 
-def _spread(workers: int, frame: np.ndarray) -> None:
-    task, address = frame[_TASK], int64(frame.ctypes.data)
-    for worker in prange(workers):
-        before = flush_denormals()
-        call(task, (int64(worker), workers, address))
-        restore_denormals(before)
+@helper
+def _work(task: int, worker: int, workers: int, frame: int) -> None:
+    before = flush_denormals()
+    call(task, (worker, workers, frame))
+    restore_denormals(before)
+
+
+def _spread(frames: np.ndarray) -> bool:
+    for row in range(len(frames)):
+        task, workers = frames[row, _TASK], frames[row, _WORKERS]
+        frame = int64(frames.ctypes.data) + row * frames.strides[0]
+        if workers == 1:
+            _work(task, int64(0), workers, frame)
+        else:
+            for worker in prange(workers):
+                _work(task, int64(worker), workers, frame)
+        if frames[row, _FAILED]:
+            return False
+    return True
 
 
 @functools.cache
@@ -70,9 +100,9 @@ def _twin(parallel: bool) -> Any:
 _body: Any = None
 
 
-def _prepare(frame: np.ndarray, arguments: tuple[Any, ...]) -> None:
-    frame[_FAILED] = 0
-    frame[_TASK] = _as_task(_body, frame.ctypes.data, arguments)
+def _prepare(frame: np.ndarray, workers: int, arguments: tuple[Any, ...]) -> None:
+    frame[0, _WORKERS], frame[0, _FAILED] = workers, 0
+    frame[0, _TASK] = _as_task(_body, frame.ctypes.data, arguments)
 
 
 @intrinsic

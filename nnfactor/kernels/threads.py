@@ -25,7 +25,7 @@ class _Process:
         self.launch_lock = threading.Lock()
         self.blas_lock = threading.Lock()
         self.fits = 0
-        self.blas_limit: Any = None
+        self.blas_threads: list[int] = []
 
 
 _process = _Process(serial=False)
@@ -60,16 +60,15 @@ def workers_for(work: float) -> int:
     return 1 if worthwhile < 2 else min(worthwhile, available_threads())
 
 
-def launch(parallel_kernel: Any, workers: int, *arguments: Any) -> None:
+def launch(parallel_kernel: Any, workers: int, *arguments: Any) -> Any:
     """Run one parallel kernel at a time: Numba's workqueue layer aborts on concurrent launches."""
     with _process.launch_lock:
         before = numba.get_num_threads()
         if workers == before:
-            parallel_kernel(workers, *arguments)
-            return
+            return parallel_kernel(*arguments)
         numba.set_num_threads(workers)
         try:
-            parallel_kernel(workers, *arguments)
+            return parallel_kernel(*arguments)
         finally:
             numba.set_num_threads(before)
 
@@ -82,7 +81,9 @@ def limit_threads(n_threads: int | None) -> Iterator[None]:
     with process.blas_lock:
         # The limit is process-wide, so the first of overlapping fits sets it and the last lifts it.
         if process.fits == 0:
-            process.blas_limit = _blas().limit(limits=1)
+            process.blas_threads = [library.num_threads for library in _blas()]
+            for library in _blas():
+                library.set_num_threads(1)
         process.fits += 1
     try:
         yield
@@ -91,9 +92,11 @@ def limit_threads(n_threads: int | None) -> Iterator[None]:
         with process.blas_lock:
             process.fits -= 1
             if process.fits == 0:
-                process.blas_limit.restore_original_limits()
+                for library, before in zip(_blas(), process.blas_threads, strict=True):
+                    library.set_num_threads(before)
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    """Used directly, as threadpoolctl's `limit` takes as long as two small sweeps."""
+    return ThreadpoolController().select(user_api="blas").lib_controllers

@@ -15,21 +15,22 @@ LARGEST_LEAP = 4.0
 
 
 class Bounds(NamedTuple):
-    """Entry (k, i) stays from scales[k] * floors[i] to scales[k] * ceilings[i].
+    """Entry (k, i) stays from floors[i] to ceilings[i], over the greater of sizes[k] and `least_size`.
 
     An entry that is outside already need not come in, which keeps the descent. The first `fixed`
     components do not move at all.
     """
 
-    scales: np.ndarray
+    sizes: np.ndarray
     floors: np.ndarray
     ceilings: np.ndarray
     fixed: int
+    least_size: float = 1e-30
 
 
 class Lift(NamedTuple):
     """An entry whose ratio r exceeds 1 rises at least to min(r - 1, 1) times the lesser of
-    reach[i] / influence[k, i] and mass[i] * scales[k].
+    reach[i] / influence[k, i] and mass[i] / sizes[k].
 
     Multiplying alone would take hundreds of sweeps to bring it back from the floor.
     """
@@ -71,24 +72,18 @@ def _multiplicative_step(
     reach: np.ndarray,
     mass: np.ndarray,
     influence: np.ndarray,
-    scales: np.ndarray,
+    sizes: np.ndarray,
     floors: np.ndarray,
     ceilings: np.ndarray,
     fixed: int,
+    least_size: float,
     out: np.ndarray,
 ) -> None:
     real, size = factor.dtype.type, factor.shape[1]
     zero, one, most, least = real(0), real(1), real(LARGEST_STEP), real(1 / LARGEST_STEP)
     for k in share(worker, workers, len(factor)):
-        old, new, ups, downs, sways, scale = (
-            factor[k],
-            out[k],
-            numerator[k],
-            denominator[k],
-            influence[k],
-            scales[k],
-        )
-        every_down, every_sway = downs[0], sways[0]
+        old, new, ups, downs, sways = factor[k], out[k], numerator[k], denominator[k], influence[k]
+        every_down, every_sway, scale = downs[0], sways[0], real(1 / max(sizes[k], least_size))
         for i in range(size):
             # A negative numerator, as least squares on negative cells may give, belongs below the line.
             down = (downs[i] if len(downs) > 1 else every_down) - min(ups[i], zero)
@@ -103,10 +98,12 @@ def _multiplicative_step(
             new[i] = _bounded(max(old[i] * new[i], lifted), old[i], scale * floors[i], scale * ceilings[i])
 
 
-def leap(new: np.ndarray, old: np.ndarray, momentum: float, geometric: bool, bounds: Bounds) -> np.ndarray:
-    """Carry on past `new` in the direction from `old`: in the logarithm if `geometric`, else in a line."""
+def leap(
+    new: np.ndarray, old: np.ndarray, momentum: np.ndarray, geometric: bool, bounds: Bounds
+) -> np.ndarray:
+    """Go past `new` by momentum[0] times its move from `old`: in the logarithm if `geometric`."""
     out = np.empty_like(new)
-    _leap(workers_for(32 * new.size), new, old, float(momentum), geometric, *bounds, out)
+    _leap(workers_for(32 * new.size), new, old, momentum, geometric, *bounds, out)
     return out
 
 
@@ -116,18 +113,19 @@ def _leap(
     workers: int,
     new: np.ndarray,
     old: np.ndarray,
-    momentum: float,
+    momentum: np.ndarray,
     geometric: bool,
-    scales: np.ndarray,
+    sizes: np.ndarray,
     floors: np.ndarray,
     ceilings: np.ndarray,
     fixed: int,
+    least_size: float,
     out: np.ndarray,
 ) -> None:
     real = new.dtype.type
-    weight, most, least = real(momentum), real(LARGEST_LEAP), real(1 / LARGEST_LEAP)
+    weight, most, least = real(momentum[0]), real(LARGEST_LEAP), real(1 / LARGEST_LEAP)
     for k in share(worker, workers, len(new)):
-        now, before, ahead, scale = new[k], old[k], out[k], scales[k]
+        now, before, ahead, scale = new[k], old[k], out[k], real(1 / max(sizes[k], least_size))
         for i in range(len(now)):
             if geometric:
                 moved = now[i] * power(min(max(now[i] / before[i], least), most), weight)

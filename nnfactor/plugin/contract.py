@@ -42,7 +42,9 @@ class Divergence(ABC):
     @property
     def parameters(self) -> tuple[float, ...]:
         """The numbers passed after x and y: by default a dataclass's fields, in order."""
-        return dataclasses.astuple(self) if dataclasses.is_dataclass(self) else ()
+        if not dataclasses.is_dataclass(self):
+            return ()
+        return tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     @property
     def domain(self) -> Domain:

@@ -45,12 +45,13 @@ def manager() -> pluggy.PluginManager:
     return plugins
 
 
-def entries(kind: Kind) -> list[Entry]:
-    """Everything registered as `kind`."""
+def entries(kind: Kind, only: str | None = None) -> list[Entry]:
+    """Everything registered as `kind`, or all that has one name."""
     found = []
     for hook in getattr(manager().hook, f"nnfactor_{kind}").get_hookimpls():
         try:
-            found += [Entry(_plain(name), make, hook.plugin_name) for name, make in hook.function().items()]
+            named = ((_plain(name), make) for name, make in hook.function().items())
+            found += [Entry(name, make, hook.plugin_name) for name, make in named if only in (None, name)]
         except Exception as error:
             _warn_of(hook.plugin_name, error)
     return found
@@ -72,9 +73,8 @@ def penalty(name: str, /, **parameters: Any) -> Penalty:
 
 
 def _build(kind: Kind, name: str, parameters: dict[str, Any]) -> Any:
-    known, wanted, what = entries(kind), _plain(name), _SINGULAR[kind]
-    matches = [entry for entry in known if entry.name == wanted]
-    if not matches:
+    wanted, what = _plain(name), _SINGULAR[kind]
+    if not (matches := entries(kind, wanted)):
         names = available()[kind]
         hint = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(wanted, names, n=1))
         raise ValueError(f"unknown {what} {name!r}.{hint} The known ones are {', '.join(names)}")

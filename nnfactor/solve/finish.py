@@ -31,7 +31,7 @@ def tidy(objective: Objective, point: Point) -> Point:
         values, bounds = factors[mode].values.copy(), objective.bounds(point.factors, mode)
         free, (totals, weights) = values[bounds.fixed :], data.survey.slices[mode]
         if data.divergence.quadratic:
-            floors = 4 * bounds.scales[bounds.fixed :, None] * bounds.floors
+            floors = 4 / np.maximum(bounds.sizes[bounds.fixed :, None], bounds.least_size) * bounds.floors
             # A whole component at the floor keeps its shape, which the penalties have seen.
             specks = _SPECK * factors[mode].sums[bounds.fixed :, None] / values.shape[1]
             np.multiply(free, (free > floors) | (free > specks), out=free)

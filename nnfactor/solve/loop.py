@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnfactor.data.factor import Factor, Factors, balanced, is_lopsided, other_sums
-from nnfactor.data.storage import Sums
-from nnfactor.kernels.update import leap
 from nnfactor.solve.objective import Objective, Point
-from nnfactor.solve.steps import Hals, Multiplicative, Step
+from nnfactor.solve.sweep import RecordedSweeper, Sweeper
 
 HALVINGS = 10
 # The stopping rule looks at this many sweeps, so that one restart of the momentum does not end a fit.
@@ -26,7 +24,7 @@ _WEAK = 1e-4
 np.empty(31 * 2**20, np.uint8)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class State:
     """All that the next sweep depends on."""
 
@@ -53,8 +51,8 @@ class Solver:
 
     def __init__(self, objective: Objective, accelerated: bool) -> None:
         self.objective, self._accelerated = objective, accelerated
-        use_hals = accelerated and Hals.applies(objective)
-        self.step: Step = Hals(objective) if use_hals else Multiplicative(objective, bold=accelerated)
+        kind = RecordedSweeper if RecordedSweeper.applies(objective) else Sweeper
+        self.sweeper = kind(objective, accelerated)
 
     def begin(self, factors: Factors) -> State:
         point = self.objective.at(factors)
@@ -68,19 +66,15 @@ class Solver:
     def advance(self, state: State, going_on: bool = True) -> State:
         """The state one accepted sweep later. Without `going_on`, it is spared the work for another."""
         objective, point = self.objective, state.point
-        if point.first_sums is None:
-            point = replace(point, first_sums=objective.sums(point.factors, objective.free_modes[0]))
         least = max(state.caution - (state.n_iter % _PROBATION == 0), 0) if self._accelerated else 0
         for caution in range(least, min(least + HALVINGS, 3 * HALVINGS) + 1):
-            landed, last_sums = self._sweep(point, caution)
             leaping = self._accelerated and state.streak > 0 and caution == least
-            if is_lopsided(landed):
-                landed, last_sums, leaping = balanced(landed), None, False
-            if leaping:
-                reached = objective.at(self._leap(landed, state), going_on)
-                gain, streak = objective.gain(point, reached), state.streak + 1
-            if not (leaping and gain > 0):
-                reached = objective.at(landed, going_on, last_sums)
+            weight = min((state.streak + 2) / (state.streak + 5), _MOST_MOMENTUM) if leaping else 0.0
+            landed, reached = self.sweeper.attempt(point, state.landed, weight, caution, going_on)
+            gain, streak = objective.gain(point, reached), state.streak + 1 if leaping else 1
+            if (lopsided := is_lopsided(landed)) or (leaping and not gain > 0):
+                landed = balanced(landed) if lopsided else landed
+                reached = objective.at(landed, going_on)
                 gain, streak = objective.gain(point, reached), 1
             if -objective.noise(point) <= gain < math.inf:
                 gains = (*state.gains[1 - WINDOW :], gain)
@@ -122,21 +116,3 @@ class Solver:
         if not gain > WINDOW * tol * objective.size(state.point) + objective.noise(state.point):
             return None
         return replace(trial, n_iter=state.n_iter, gains=(gain,), stalled=False)
-
-    def _sweep(self, point: Point, caution: int) -> tuple[list[Factor], Sums | None]:
-        objective, factors, sums = self.objective, list(point.factors), point.first_sums
-        for position, mode in enumerate(self.step.order):
-            if sums is None or position > 0:
-                sums = objective.sums(factors, mode)
-            parts, bounds = objective.parts(point, factors, mode), objective.bounds(factors, mode)
-            factors[mode] = Factor(
-                self.step(factors, mode, sums, parts, bounds, caution), factors[mode].units
-            )
-        return factors, sums
-
-    def _leap(self, landed: Factors, state: State) -> list[Factor]:
-        ahead, weight = list(landed), momentum(state.streak)
-        for mode in self.objective.free_modes:
-            new, old, bounds = landed[mode], state.landed[mode], self.objective.bounds(landed, mode)
-            ahead[mode] = Factor(leap(new.values, old.values, weight, self.step.geometric, bounds), new.units)
-        return ahead

@@ -11,6 +11,7 @@ import numpy as np
 from nnfactor.data.factor import Factor, Factors, other_gram, other_sums
 from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Sums
+from nnfactor.kernels.arithmetic import total
 from nnfactor.kernels.factors import row_dots
 from nnfactor.kernels.update import Bounds
 from nnfactor.solve.penalties import Part, Penalties
@@ -19,7 +20,7 @@ from nnfactor.solve.penalties import Part, Penalties
 _CEILING = 1.25
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Point:
     """Factors with their objective, and what its evaluation left that the next sweep can use."""
 
@@ -50,33 +51,32 @@ class Objective:
         self._floors = [data.eps * means for means in data.slice_means]
         self._ceilings = [self._ceiling(mode) for mode in range(len(fixed))]
 
-    def at(self, factors: Factors, going_on: bool = True, last_sums: Sums | None = None) -> Point:
-        """Evaluate. If `going_on`, the same pass gives the next sweep's first sums.
+    def at(self, factors: Factors, going_on: bool = True) -> Point:
+        """Evaluate. If `going_on`, the same pass gives the next sweep's first sums."""
+        if going_on or self.by_grams:
+            return self.point(factors, self.first_sums(factors))
+        return self._point(factors, self.data.loss(factors), None)
 
-        From `last_sums`, those of the last free mode at these factors, a quadratic loss follows for free.
-        """
-        first, sums = self.free_modes[0], None
-        if self.by_grams and last_sums:
-            loss = self._quadratic_loss(factors, self.free_modes[-1], last_sums)
-        elif self.by_grams:
-            sums = self.sums(factors, first)
-            loss = self._quadratic_loss(factors, first, sums)
-        elif going_on:
-            sums = self.data.terms(factors, first, with_loss=True)
-            loss = sums.loss
-        else:
+    def first_sums(self, factors: Factors) -> Sums:
+        """The first free mode's sums, with the loss."""
+        mode = self.free_modes[0]
+        if not self.by_grams:
+            return self.data.terms(factors, mode, with_loss=True)
+        numerator, _, energy = self.data.products(factors, mode, with_energy=self._energy is None)
+        self._energy = self._energy or float(energy)
+        overlaps, squares = row_dots(factors[mode].values, numerator), other_gram(factors, None)
+        return Sums(numerator, None, total((-1.0, overlaps), (0.5, squares), start=self._energy))
+
+    def point(self, factors: Factors, first_sums: Sums) -> Point:
+        loss = float(first_sums.loss)
+        # Near an exact fit, a loss from Gram matrices is mostly rounding, and the residuals must be summed.
+        if self._energy and loss < min(1e-2, 4e9 * self.rounding) * self._energy:
             loss = self.data.loss(factors)
-        penalty, memos = self.penalties.evaluate(factors) if self.penalties else (0.0, [])
-        return Point(factors, max(loss, 0.0), penalty, sums, memos)
+        return self._point(factors, loss, first_sums)
 
     def sums(self, factors: Factors, mode: int) -> Sums:
         """The divergence's terms. With `by_grams`, the denominator is left to the step."""
-        if not self.by_grams:
-            return self.data.terms(factors, mode)
-        sums = self.data.products(factors, mode, with_energy=self._energy is None)
-        if self._energy is None:
-            self._energy = sums.loss
-        return sums
+        return self.data.products(factors, mode) if self.by_grams else self.data.terms(factors, mode)
 
     def parts(self, point: Point, factors: Factors, mode: int) -> list[Part]:
         """The penalties' terms for `mode`, in a sweep that set out from `point` and has reached `factors`."""
@@ -86,8 +86,8 @@ class Objective:
 
     def bounds(self, factors: Factors, mode: int) -> Bounds:
         """The floor that keeps entries alive, and any ceiling, both relative to each slice of the data."""
-        scales = (1 / np.maximum(other_sums(factors, mode), self._least_sums)).astype(self.data.dtype)
-        return Bounds(scales, self._floors[mode], self._ceilings[mode], self.fixed[mode])
+        sizes = other_sums(factors, mode)
+        return Bounds(sizes, self._floors[mode], self._ceilings[mode], self.fixed[mode], self._least_sums)
 
     def gain(self, before: Point, after: Point) -> float:
         """How far the objective fell, in units of the loss. NaN or negative if it did not."""
@@ -111,6 +111,10 @@ class Objective:
         value = (point.loss + self._offset) * self.data.loss_unit * math.exp(min(point.penalty, 709.0))
         return min(value, sys.float_info.max)
 
+    def _point(self, factors: Factors, loss: float, first_sums: Sums | None) -> Point:
+        penalty, memos = self.penalties.evaluate(factors) if self.penalties else (0.0, [])
+        return Point(factors, max(loss, 0.0), penalty, first_sums, memos)
+
     def _ceiling(self, mode: int) -> np.ndarray:
         """A little over each slice's total, wherever a column could buy its shape with false peaks: under a
         loss that charges little for overshoot, and in slices without data.
@@ -121,10 +125,3 @@ class Objective:
         exposed = (data.survey.slices[mode][1] == 0) | bool(degrees and degrees[0] < 0)
         totals = (data.slice_means[mode] + data.rule.fill) * float(math.prod(data.shape) // data.shape[mode])
         return np.where(exposed, _CEILING * totals, np.inf).astype(data.dtype)
-
-    def _quadratic_loss(self, factors: Factors, mode: int, sums: Sums) -> float:
-        assert self._energy is not None
-        overlap = row_dots(factors[mode].values, sums.numerator).sum()
-        loss = float(self._energy - overlap + other_gram(factors, None).sum() / 2)
-        # Near an exact fit that difference is mostly rounding, and the residuals must be summed.
-        return self.data.loss(factors) if loss < min(1e-2, 4e9 * self.rounding) * self._energy else loss

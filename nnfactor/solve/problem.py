@@ -92,7 +92,7 @@ class Run:
         if saved:
             self._resume(*saved)
         else:
-            lift = self.solver.step.geometric
+            lift = self.solver.sweeper.step.geometric
             factors = start(problem.init, problem.data, problem.rank, problem.fixed, rng, lift=lift)
             self.state: State = self.solver.begin(factors)
 

@@ -9,8 +9,11 @@ import numpy as np
 from nnfactor.data.factor import Factors, other_gram, squarest_cut
 from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Sums
+from nnfactor.kernels.arithmetic import plus
+from nnfactor.kernels.factors import mixed, row_dots
 from nnfactor.kernels.hals import hals_step
-from nnfactor.kernels.sharpen import sharpened
+from nnfactor.kernels.recording import in_numpy
+from nnfactor.kernels.sharpen import safe_gain, sharpened
 from nnfactor.kernels.update import Bounds, Lift, multiplicative_step
 from nnfactor.plugin import Divergence
 from nnfactor.solve.objective import Objective
@@ -18,8 +21,6 @@ from nnfactor.solve.penalties import Part
 
 # Measured on audio, faces and counts: 1.3 saves a fifth of the sweeps, and 1.6 keeps the guard busy.
 _OVERSHOOT = 1.3
-# A gain of up to 0.4 over the second eigenvalue halves the sweeps on images; at 0.6 it oscillates.
-_STABLE, _MOST_GAIN = 0.4, 4.0
 _MOST_REPEATS = 30
 _GROUP_ROUNDS = 2
 # Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
@@ -47,11 +48,12 @@ class Multiplicative:
     ) -> np.ndarray:
         values, denominator = factors[mode].values, sums.denominator
         if denominator is None:
-            denominator = other_gram(factors, mode).astype(values.dtype) @ values
+            denominator = mixed(other_gram(factors, mode), values)
         numerator = sums.numerator
         if self._sharpens and caution:
             caution -= 1  # The guard's first resort is to do without sharpening.
-        elif self._sharpens and (gain := _safe_gain(factors, mode)) > 1:
+        elif self._sharpens:
+            gain = safe_gain(other_gram(factors, mode), factors[mode].sums)
             numerator = sharpened(values, numerator, denominator, gain, bounds.fixed)
         parts = [Part(numerator, denominator, self._degrees), *parts]
         sways, masses = self._reaches[mode] * 16.0**-caution if caution else self._reaches[mode]
@@ -80,21 +82,6 @@ def bold_exponent(divergence: Divergence, rank: int) -> float:
     # Only degrees vouch for a slope that small holding elsewhere too.
     slope = float(f"{slope:.3g}") if divergence.degrees else max(slope, 0.5)
     return (_OVERSHOOT if rank > 1 else 1) / slope
-
-
-def _safe_gain(factors: Factors, mode: int) -> float:
-    """How much longer a step between components may be than a step in their common scale.
-
-    The update's curvature is 1 along the scale. Where components overlap, as in images, it is far less in
-    every other direction, and the plain update crawls there. This finds the largest for a mean slice.
-    """
-    gram, sizes = other_gram(factors, mode), factors[mode].sums
-    weights = np.sqrt(sizes / (gram @ sizes))
-    curvature = gram * weights * weights[:, None]
-    if not np.isfinite(curvature).all():
-        return 1.0
-    second = np.linalg.eigvalsh(curvature)[-2]
-    return _STABLE / max(second, _STABLE / _MOST_GAIN)
 
 
 def reach(data: Data, mode: int, rank: int) -> np.ndarray:
@@ -144,21 +131,27 @@ class Hals:
     ) -> np.ndarray:
         values, gram, target = factors[mode].values, other_gram(factors, mode), sums.numerator
         if sums.denominator is not None:
-            target = target - sums.denominator + gram.astype(values.dtype) @ values
+            target = plus(plus(mixed(gram, values), -1.0, sums.denominator), 1.0, target)
         if parts or caution:
-            # The penalties become a pull towards the present factor, as stiff as their denominator.
-            stiffness, slope = np.zeros(len(values)), np.zeros((), values.dtype)
-            for numerator, denominator, _ in parts:
-                stiffness += np.einsum("ki,ki->k", values, np.broadcast_to(denominator, values.shape))
-                slope = slope + (denominator - numerator)
-            stiffness /= np.maximum(factors[mode].gram.diagonal(), np.finfo(np.float64).tiny)
-            stiffness = (stiffness + gram.diagonal()) * 2**caution - gram.diagonal()
-            # Each component's equation is divided through, so that no stiffness overflows float32.
-            gram = gram + np.diag(stiffness)
-            shrink = 1 / np.maximum(gram.diagonal(), 1)[:, None]
-            target = ((target - slope + stiffness[:, None] * values) * shrink).astype(values.dtype, order="C")
-            gram = gram * shrink
+            target, gram = in_numpy(_pulled, values, target, gram, parts, caution)
         return hals_step(values, target, gram, self._repeats[mode], bounds)
+
+
+def _pulled(
+    values: np.ndarray, target: np.ndarray, gram: np.ndarray, parts: list[Part], caution: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The penalties become a pull towards the present factor, as stiff as their denominator."""
+    stiffness, slope = np.zeros(len(values)), np.zeros((), values.dtype)
+    for numerator, denominator, _ in parts:
+        stiffness += np.einsum("ki,ki->k", values, np.broadcast_to(denominator, values.shape))
+        slope = slope + (denominator - numerator)
+    stiffness /= np.maximum(row_dots(values, values), np.finfo(np.float64).tiny)
+    stiffness = (stiffness + gram.diagonal()) * 2**caution - gram.diagonal()
+    # Each component's equation is divided through, so that no stiffness overflows float32.
+    gram = gram + np.diag(stiffness)
+    shrink = 1 / np.maximum(gram.diagonal(), 1)[:, None]
+    target = ((target - slope + stiffness[:, None] * values) * shrink).astype(values.dtype, order="C")
+    return target, gram * shrink
 
 
 def _rounds_within_groups(objective: Objective) -> list[int]:

@@ -1,0 +1,124 @@
+"""One try at a sweep: a step on each mode, a leap onwards, and the objective where that ends."""
+
+import numpy as np
+
+from nnfactor.data.dense import Dense
+from nnfactor.data.factor import Factor, Factors
+from nnfactor.data.storage import Sums
+from nnfactor.kernels.recording import Recording
+from nnfactor.kernels.update import leap
+from nnfactor.solve.objective import Objective, Point
+from nnfactor.solve.steps import Hals, Multiplicative, Step
+
+# With larger factors, copying them into a recording and out again costs more than the Python that it saves.
+_MOST_RECORDED_BYTES = 2**18
+# A least-squares tensor pays for a recording with one more pass, which is cheap up to this many products.
+_CHEAP_PASS = 2**21
+
+
+class Sweeper:
+    """Sweeps by the plain multiplicative update or, if `accelerated`, by the fastest step that applies."""
+
+    def __init__(self, objective: Objective, accelerated: bool) -> None:
+        self.objective, self.accelerated = objective, accelerated
+        use_hals = accelerated and Hals.applies(objective)
+        self.step: Step = Hals(objective) if use_hals else Multiplicative(objective, bold=accelerated)
+
+    def attempt(
+        self, point: Point, before: Factors, momentum: float, caution: int, going_on: bool
+    ) -> tuple[Factors, Point]:
+        """Where the sweep lands, and the point beyond by `momentum` times its move from `before`."""
+        landed = self.land(point, caution)
+        ahead = self.leap(landed, before, np.array([momentum])) if momentum else landed
+        return landed, self.objective.at(ahead, going_on)
+
+    def land(self, point: Point, caution: int) -> Factors:
+        objective, factors, sums = self.objective, list(point.factors), point.first_sums
+        for position, mode in enumerate(self.step.order):
+            if sums is None or position > 0:
+                sums = objective.sums(factors, mode)
+            parts, bounds = objective.parts(point, factors, mode), objective.bounds(factors, mode)
+            values = self.step(factors, mode, sums, parts, bounds, caution)
+            factors[mode] = Factor(values, factors[mode].units)
+        return factors
+
+    def leap(self, landed: Factors, before: Factors, momentum: np.ndarray) -> Factors:
+        ahead = list(landed)
+        for mode in self.objective.free_modes:
+            new, old, bounds = landed[mode], before[mode], self.objective.bounds(landed, mode)
+            ahead[mode] = Factor(
+                leap(new.values, old.values, momentum, self.step.geometric, bounds), new.units
+            )
+        return ahead
+
+
+class RecordedSweeper(Sweeper):
+    """The same sweeps for small factors, where most of the time would go to Python."""
+
+    def __init__(self, objective: Objective, accelerated: bool) -> None:
+        super().__init__(objective, accelerated)
+        self._by_caution: dict[int, _Recorded] = {}
+
+    @staticmethod
+    def applies(objective: Objective) -> bool:
+        data, rank = objective.data, objective.rank
+        if objective.penalties or not isinstance(data.storage, Dense):
+            return False
+        if objective.by_grams and len(data.shape) > 2 and data.cells * rank > _CHEAP_PASS:
+            return False
+        held = rank * (sum(data.shape) + rank) + data.storage.workspace(rank)
+        return held * data.dtype.itemsize <= _MOST_RECORDED_BYTES
+
+    def attempt(
+        self, point: Point, before: Factors, momentum: float, caution: int, going_on: bool
+    ) -> tuple[Factors, Point]:
+        assert point.first_sums is not None
+        if recorded := self._by_caution.get(caution):
+            recorded.replay(point.factors, point.first_sums, before, momentum)
+        else:
+            recorded = _Recorded(self, caution, point.factors, point.first_sums, before, momentum)
+            self._by_caution[caution] = recorded
+        landed, ahead, sums = recorded.results(point.factors)
+        return landed, self.objective.point(ahead, sums)
+
+
+class _Recorded:
+    """A sweep on arrays of its own. Its inputs are copied in, and its results are copied out."""
+
+    def __init__(
+        self, sweeper: Sweeper, caution: int, factors: Factors, sums: Sums, before: Factors, momentum: float
+    ) -> None:
+        self._factors, self._before = ([Factor(f.values.copy()) for f in each] for each in (factors, before))
+        self._sums, self._momentum = _copy(sums), np.array([momentum])
+
+        def sweep() -> tuple[Factors, list[np.ndarray], Factors, Sums]:
+            landed = sweeper.land(Point(self._factors, 0.0, 0.0, self._sums), caution)
+            ahead = sweeper.leap(landed, self._before, self._momentum) if sweeper.accelerated else landed
+            return landed, [factor.sums for factor in landed], ahead, sweeper.objective.first_sums(ahead)
+
+        self._recording = Recording(sweep)
+
+    def replay(self, factors: Factors, sums: Sums, before: Factors, momentum: float) -> None:
+        for own, given in zip((*self._factors, *self._before), (*factors, *before), strict=True):
+            own.values[...] = given.values
+        self._sums.numerator[...], self._momentum[0] = sums.numerator, momentum
+        if self._sums.denominator is not None:
+            self._sums.denominator[...] = sums.denominator
+        self._recording.replay()
+
+    def results(self, like: Factors) -> tuple[Factors, Factors, Sums]:
+        """The factors after the sweep and after its leap, in the units of `like`, and the latter's sums."""
+        landed, totals, ahead, sums = self._recording.result
+        return (
+            [
+                Factor(f.values.copy(), g.units, t.copy())
+                for f, g, t in zip(landed, like, totals, strict=True)
+            ],
+            [Factor(f.values.copy(), g.units) for f, g in zip(ahead, like, strict=True)],
+            _copy(sums),
+        )
+
+
+def _copy(sums: Sums) -> Sums:
+    numerator, denominator, loss = sums
+    return Sums(numerator.copy(), None if denominator is None else denominator.copy(), float(loss))

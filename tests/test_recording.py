@@ -1,0 +1,64 @@
+"""A recorded sweep must give what the same sweep gives when Python runs it."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnfactor
+from nnfactor.kernels.arithmetic import add_up, cast, plus, times, total
+from nnfactor.kernels.recording import Recording, in_numpy
+from nnfactor.kernels.sharpen import safe_gain
+from nnfactor.solve.sweep import RecordedSweeper
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def test_a_replay_follows_its_inputs_through_kernels_and_numpy():
+    x = np.arange(6.0).reshape(2, 3)
+
+    def compute():
+        (roots,) = in_numpy(lambda array: (np.sqrt(array),), times(x, x))
+        return total((2.0, add_up(plus(roots, 3.0, x), np.float64)), start=1.0), cast(x, np.float32)
+
+    recording = Recording(compute)
+    assert recording.result[0] == 1 + 8 * 15
+    x += 1
+    recording.replay()
+    assert recording.result[0] == 1 + 8 * 21
+    np.testing.assert_array_equal(recording.result[1], x)
+
+
+@given(
+    shape=st.sampled_from([(9, 7), (1100, 3), (5, 4, 6), (3, 4, 2, 5)]),
+    divergence=st.sampled_from(["frobenius", "kl", "is", "reverse-kl"]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    solver=st.sampled_from(["auto", "mu"]),
+    hidden=st.sampled_from([0, 0.1]),
+    fixed_columns=st.sampled_from([0, 1, 3]),
+    seed=st.integers(0, 999),
+)
+def test_recorded_fits_equal_plain_ones(shape, divergence, dtype, solver, hidden, fixed_columns, seed):
+    rng = np.random.default_rng(seed)
+    data = np.where(rng.random(shape) < hidden, np.nan, rng.gamma(0.7, size=shape)).astype(dtype)
+    data = np.ascontiguousarray(data).transpose(rng.permutation(len(shape)))
+    fixed = {1: rng.random((data.shape[1], fixed_columns))} if fixed_columns else None
+    settings = {"divergence": divergence, "solver": solver, "fixed": fixed, "max_iter": 40, "tol": 0}
+    recorded = nnfactor.factorize(data, 3, **settings)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RecordedSweeper, "applies", staticmethod(lambda _: False))
+        plain = nnfactor.factorize(data, 3, **settings)
+    # A plain fit's last pass sums the loss alone, in another order.
+    np.testing.assert_array_equal(recorded.history[:-1], plain.history[:-1])
+    for ours, theirs in zip(recorded.factors, plain.factors, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@given(st.integers(2, 40), st.integers(0, 999))
+def test_the_safe_gain_follows_the_second_eigenvalue(rank, seed):
+    rng = np.random.default_rng(seed)
+    basis, sizes = rng.random((rank, 60)) ** rng.uniform(1, 12), rng.random(rank) + 0.1
+    gram = basis @ basis.T
+    weights = np.sqrt(sizes / (gram @ sizes))
+    second = np.linalg.eigvalsh(gram * weights * weights[:, None])[-2]
+    assert safe_gain(gram, sizes)[0] == pytest.approx(np.clip(0.4 / second, 1, 4), rel=0.25)
