@@ -1,13 +1,19 @@
 """The features of new samples, against SciPy's optimisers and plain linear algebra."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize, nnls
+from scipy.signal import stft
 
 import reference
 from nnfactor import factorize
+from nnfactor.kernels import batch
 from reference import DIVERGENCES, low_rank, unfold
 
 TRAINING, NEW = np.split(low_rank((36, 6, 5), 4, noise=0.2), [30])
@@ -146,3 +152,134 @@ def test_a_feature_that_was_empty_in_training_is_left_out(name):
     fit = factorize(training, 3, divergence=DIVERGENCES[name])
     expected = fit.reconstruct(fit.transform(holed))
     assert_allclose(fit.reconstruct(fit.transform(NEW)), expected, rtol=0.01, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["sparse weights", "lazy weights", "stored cells"])
+def test_an_empty_feature_is_left_out_of_every_kind_of_input(kind):
+    training, new = TRAINING.reshape(30, -1).copy(), NEW.reshape(6, -1)
+    training[:, 7], ones = 0, np.ones_like(new)
+    fit = fitted(training, divergence=DIVERGENCES["beta=0.5"])
+    if kind == "lazy weights":
+        found = fit.transform(new, cell_weights=pytest.importorskip("dask.array").from_array(ones, 4))
+    elif kind == "sparse weights":
+        found = fit.transform(scipy.sparse.csr_array(new), cell_weights=scipy.sparse.csr_array(ones))
+    else:
+        found = fit.transform(scipy.sparse.csr_array(new), mask="stored")
+    wanted = fit.transform(new, mask=np.arange(30)[None] != 7)
+    assert_allclose(found, wanted, atol=1e-3 * wanted.max())
+
+
+def with_basis(factors, divergence="frobenius"):
+    """A fit whose basis is exactly `factors`."""
+    fit = fitted(np.ones((2, *map(len, factors))), 1)
+    rank, divergence = factors[0].shape[1], DIVERGENCES[divergence]
+    return replace(fit, weights=np.ones(rank), factors=[np.ones((2, rank)), *factors], divergence=divergence)
+
+
+def polished_loss(divergence, basis, x, weights, start):
+    """The least loss that L-BFGS-B finds from `start`."""
+    scales = x.mean() / basis.mean(axis=0)
+
+    def loss(shares):
+        return reference.loss(divergence, x, basis @ (shares * scales) + 1e-300, weights)
+
+    with np.errstate(all="ignore"):
+        return minimize(loss, start / scales, bounds=[(0, None)] * len(start), tol=1e-14).fun
+
+
+def assert_minimal(fit, samples, found, weights=None, rtol=1e-7):
+    basis, rows = basis_of(fit), unfold(samples, 0).astype(np.float64)
+    all_weights = np.ones_like(rows) if weights is None else unfold(weights, 0)
+    for coefficients, x, w in zip(found.astype(np.float64), rows, all_weights, strict=True):
+        loss = reference.loss(fit.divergence, x, basis @ coefficients + 1e-300, w)
+        poor = reference.loss(fit.divergence, x, 2 * x + 1e-300, w)
+        assert loss <= polished_loss(fit.divergence, basis, x, w, coefficients) * (1 + rtol) + 1e-12 * poor
+
+
+SHAPES = st.lists(st.integers(1, 7), min_size=1, max_size=3)
+SEEDS = st.integers(0, 10**6)
+
+
+@settings(max_examples=150)
+@given(
+    SHAPES, st.integers(1, 20), st.sampled_from([1, 4, 0.05]), st.sampled_from([0, 0.4]), st.booleans(), SEEDS
+)
+def test_least_squares_equals_nnls_on_any_basis(shape, rank, contrast, missing, sparse, seed):
+    """Bases with more columns than cells, with peaks, or with columns that are nearly or exactly alike."""
+    rng = np.random.default_rng(seed)
+    factors = [rng.random((size, rank)) ** contrast for size in shape]
+    for factor in factors if seed % 2 else ():
+        factor[:, -1] = factor[:, 0]
+    samples = rng.random((4, *shape)) * (rng.random((4, *shape)) < 0.7)
+    samples[1:][rng.random(samples[1:].shape) < missing] = np.nan
+    fit = with_basis(factors)
+    found, basis = fit.transform(scipy.sparse.coo_array(samples) if sparse else samples), basis_of(fit)
+    assert (found >= 0).all()
+    for coefficients, x in zip(found, unfold(samples, 0), strict=True):
+        if (seen := x == x).any():
+            least = nnls(basis[seen], x[seen], maxiter=10**4)[1] ** 2
+            residual = basis[seen] @ coefficients - x[seen]
+            assert residual @ residual <= least * (1 + 1e-7) + 1e-12 * x[seen] @ x[seen]
+
+
+@settings(max_examples=100)
+@given(st.sampled_from(list(DIVERGENCES)), SHAPES, st.integers(1, 9), st.sampled_from([1, 3]), SEEDS)
+def test_no_optimiser_improves_on_the_coefficients(name, shape, rank, contrast, seed):
+    rng = np.random.default_rng(seed)
+    fit = with_basis([rng.random((size, rank)) ** contrast + 1e-3 for size in shape], name)
+    samples = rng.random((2, *shape)) ** contrast + 1e-3
+    weights = rng.random(samples.shape) * (rng.random(samples.shape) < 0.8)
+    weights.reshape(2, -1)[:, 0] = 1
+    assert_minimal(fit, samples, fit.transform(samples, cell_weights=weights), weights)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["is", "beta=0.5"])
+def test_frames_of_music(name, dtype, music):
+    frames = (abs(stft(music[:400_000], nperseg=512)[2].T) ** 2).astype(dtype)
+    fit, new = fitted(frames[::2], 12, divergence=DIVERGENCES[name]), frames[51::150]
+    assert_minimal(fit, new, fit.transform(new))
+
+
+@pytest.mark.parametrize(("name", "rank"), [("classic", 20), ("pbmc", 6)])
+def test_sparse_counts(name, rank, data_dir):
+    counts = scipy.sparse.csr_array(scipy.sparse.load_npz(data_dir / f"{name}_counts.npz"))
+    counts = counts[::4, counts[::8].sum(axis=0).argsort()[-1500:]]
+    fit, new = fitted(counts[::2], rank, divergence="kl"), counts[1::200]
+    assert_minimal(fit, new.toarray(), fit.transform(new))
+
+
+@pytest.mark.parametrize("name", ["frobenius", "kl"])
+def test_a_component_whose_cells_are_all_missing_stays_moderate(name):
+    rng = np.random.default_rng(0)
+    parts = np.kron(np.eye(3), np.ones(5)) * rng.uniform(1, 2, 15)
+    fit = factorize(rng.random((40, 3)) ** 3 @ parts, 3, divergence=name)
+    fit.factors[1][fit.factors[1] < 1e-3] = 1e-13
+    new = rng.uniform(1, 2, (20, 15))
+    new[:, :5] = np.nan
+    assert fit.impute(new).max() < 20
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_basis_too_large_to_hold_gives_the_same_coefficients(monkeypatch, sparse):
+    data = low_rank((12, 30, 25), 4, noise=0.2)
+    fit, new = fitted(data, divergence="kl"), scipy.sparse.coo_array(data) if sparse else data
+    wanted = fit.transform(new)
+    for limit in ("_SHARED_PANEL", "_OWN_PANEL", "_WORK_IN_CALL"):
+        monkeypatch.setattr(batch, limit, 1)
+    assert_array_equal(fit.transform(new), wanted)
+
+
+@pytest.mark.parametrize("name", COMMON)
+def test_the_number_of_threads_changes_nothing(name):
+    data = low_rank((200, 300), 5, noise=0.2)
+    fit = fitted(data, 9, divergence=name)
+    assert_array_equal(fit.transform(data, n_threads=1), fit.transform(data, n_threads=2))
+
+
+@pytest.mark.parametrize("name", COMMON)
+def test_an_edit_of_the_factors_takes_effect(name):
+    fit = fitted(divergence=name)
+    before = fit.transform(NEW)
+    fit.factors[1][:, 0] *= 4
+    assert_allclose(fit.transform(NEW) * [4, 1, 1, 1], before, atol=1e-6 * before.max())

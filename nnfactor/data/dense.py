@@ -11,6 +11,7 @@ import numpy as np
 
 from nnfactor.data.factor import Factors, khatri_rao, other_sums
 from nnfactor.data.storage import Sums, Survey
+from nnfactor.data.stored import Cells
 from nnfactor.kernels.arithmetic import times, total
 from nnfactor.kernels.cells import Job, Rule, source
 from nnfactor.kernels.dense import dense_pass
@@ -88,9 +89,12 @@ class Dense:
         left, right = (khatri_rao([factors[mode].values for mode in group]) for group in self._groups)
         return float(self._pass(rule, left, right, True, 0, True)[1].sum())
 
-    def take(self, samples: np.ndarray) -> "Dense":
-        weights = None if self._weights is None else self._weights[samples]
-        return Dense(self._values[samples], weights, self._by_sample)
+    @property
+    def cells(self) -> Cells:
+        """Every cell in C order, which needs no indices."""
+        starts = np.arange(0, self._values.size + 1, self._values[0].size)
+        weights = None if self._weights is None else self._weights.ravel()
+        return Cells(starts, np.empty((0, 0), np.int64), self._values.ravel(), weights)
 
     def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
         products = (

@@ -87,32 +87,26 @@ class Sparse:
         )
 
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
-        sums, losses = self._sums(rule, factors, mode, with_loss, by_row=False)
-        loss = float(losses.sum()) + self._loss_of_zeros(rule, factors).sum() if with_loss else 0.0
-        return sums._replace(loss=float(loss))
-
-    def sample_sums(self, rule: Rule, factors: Factors) -> tuple[Sums, np.ndarray]:
-        sums, losses = self._sums(rule, factors, 0, True, by_row=True)
-        return sums, losses + self._loss_of_zeros(rule, factors, by_row=True)
+        divergence, own = rule.divergence, factors[mode].values
+        outputs = 2 if divergence and (self.stored_only or not self._plain) else 1
+        sums, loss = self._pass(rule, [factor.values for factor in factors], mode, outputs, with_loss)
+        denominator = sums[1] if outputs == 2 else None
+        if divergence and not self.stored_only:
+            if rule.denominator is None:
+                of_zeros = other_gram(factors, mode).astype(rule.dtype) @ own
+            else:
+                of_zeros = (rule.denominator * other_sums(factors, mode)).astype(rule.dtype)[:, None]
+            denominator = of_zeros if denominator is None else np.maximum(denominator + of_zeros, 0)
+        return Sums(sums[0], denominator, loss + self._loss_of_zeros(rule, factors) if with_loss else 0.0)
 
     def loss(self, rule: Rule, factors: Factors) -> float:
-        losses = self._pass(rule, [factor.values for factor in factors], 0, 0, True, False)[1]
-        return float(losses.sum() + self._loss_of_zeros(rule, factors).sum())
+        stored = self._pass(rule, [factor.values for factor in factors], 0, 0, True)[1]
+        return stored + self._loss_of_zeros(rule, factors)
 
     def with_first(self, mode: int) -> "Sparse":
         """The same cells with `mode` moved to the front."""
         shape = (self.shape[mode], *self.shape[:mode], *self.shape[mode + 1 :])
         return Sparse(shape, self._along(mode), self.stored_only)
-
-    def take(self, samples: np.ndarray) -> "Sparse":
-        starts, others, values, weights = self.cells
-        lengths = np.diff(starts)[samples]
-        kept = np.concatenate(([0], np.cumsum(lengths)))
-        picks = np.repeat(starts[samples] - kept[:-1], lengths) + np.arange(kept[-1])
-        cells = Cells(
-            kept, others.take(picks, axis=1), values[picks], None if weights is None else weights[picks]
-        )
-        return Sparse((len(samples), *self.shape[1:]), cells, self.stored_only)
 
     def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
         matrix, side = (self, mode) if len(self.shape) == 2 else (self._unfolding(mode)[0], 0)
@@ -163,40 +157,21 @@ class Sparse:
             totals[1] += float(math.prod(self.shape) // self.shape[mode]) - lengths
         return totals
 
-    def _sums(
-        self, rule: Rule, factors: Factors, mode: int, with_loss: bool, by_row: bool
-    ) -> tuple[Sums, np.ndarray]:
-        divergence, own = rule.divergence, factors[mode].values
-        outputs = 2 if divergence and (self.stored_only or not self._plain) else 1
-        arrays = [factor.values for factor in factors]
-        sums, losses = self._pass(rule, arrays, mode, outputs, with_loss, by_row)
-        denominator = sums[1] if outputs == 2 else None
-        if divergence and not self.stored_only:
-            if rule.denominator is None:
-                of_zeros = other_gram(factors, mode).astype(rule.dtype) @ own
-            else:
-                of_zeros = (rule.denominator * other_sums(factors, mode)).astype(rule.dtype)[:, None]
-            denominator = of_zeros if denominator is None else np.maximum(denominator + of_zeros, 0)
-        return Sums(sums[0], denominator, 0.0), losses
-
-    def _loss_of_zeros(self, rule: Rule, factors: Factors, by_row: bool = False) -> np.ndarray:
-        """The loss if every cell were an observed zero, in parts: with `by_row`, one for each row."""
+    def _loss_of_zeros(self, rule: Rule, factors: Factors) -> float:
+        """The loss if every cell were an observed zero."""
         first = factors[0]
         if rule.divergence is None or self.stored_only:
-            return np.zeros(1)
+            return 0.0
         # The share of missing cells is subtracted from this. A margin for its rounding keeps the solver from
         # gaining by an ever larger model in those cells.
         margin = 1.0 if self._plain else 1 + 4 * float(np.finfo(rule.dtype).eps)
         if rule.denominator is not None:
-            totals = other_sums(factors, 0) @ (first.values if by_row else first.sums)
-            return margin * rule.denominator * totals
-        gram = other_gram(factors, 0)
-        squares = gram @ first.values * first.values if by_row else gram * first.gram
-        return margin / 2 * squares.sum(axis=0)
+            return margin * rule.denominator * float(other_sums(factors, 0) @ first.sums)
+        return margin / 2 * float((other_gram(factors, 0) * first.gram).sum())
 
     def _pass(
-        self, rule: Rule, arrays: list[np.ndarray], mode: int, outputs: int, with_loss: bool, by_row: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, rule: Rule, arrays: list[np.ndarray], mode: int, outputs: int, with_loss: bool
+    ) -> tuple[np.ndarray, float]:
         starts, others, values, weights = self._along(mode)
         modelled = rule.divergence is not None
         job = Job(outputs, with_loss, self._plain, beyond_zeros=modelled and not self.stored_only)
@@ -207,11 +182,11 @@ class Sparse:
                 rule, job, values[None], None if weights is None else weights[None]
             )
         cells, rest = self._sources[rule, job, mode], arrays[:mode] + arrays[mode + 1 :]
-        return sparse_pass(cells, self._patterns[mode], arrays[mode], rest, outputs, modelled, by_row)
+        return sparse_pass(cells, self._patterns[mode], arrays[mode], rest, outputs, modelled)
 
     def _times(self, rule: Rule, mode: int, other: np.ndarray) -> np.ndarray:
         """A matrix's product with the factor of the mode that is not `mode`."""
-        return self._pass(rule, [other, other], mode, 1, False, False)[0][0]
+        return self._pass(rule, [other, other], mode, 1, False)[0][0]
 
     def _unfolding(self, mode: int) -> tuple["Sparse", np.ndarray]:
         """The unfolding without its empty columns, and the numbers of those that it keeps."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from nnfactor.data.factor import Factors
+from nnfactor.data.stored import Cells
 from nnfactor.kernels.cells import Rule
 
 
@@ -98,8 +99,6 @@ class Part(Storage, Protocol):
 class Block(Part, Protocol):
     """Data in one piece in memory."""
 
-    def sample_sums(self, rule: Rule, factors: Factors) -> tuple[Sums, np.ndarray]:
-        """Mode 0's sums, and the loss of each of its slices."""
-
-    def take(self, samples: np.ndarray) -> "Block":
-        """The given slices along mode 0."""
+    @property
+    def cells(self) -> Cells:
+        """The cells that it stores, sorted along mode 0."""

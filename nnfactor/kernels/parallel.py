@@ -22,7 +22,7 @@ from nnfactor.kernels.jit import helper, specialize
 from nnfactor.plugin import jit
 
 # A frame holds the task's address, its number of workers, a failure flag and then the kernel's arguments.
-_TASK, _WORKERS, _FAILED, _ARGUMENTS, _FRAME_WORDS = 0, 1, 2, 4, 128
+_TASK, _WORKERS, _FAILED, _ARGUMENTS, _FRAME_WORDS = 0, 1, 2, 4, 192
 
 
 class Call(NamedTuple):

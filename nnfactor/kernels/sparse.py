@@ -47,12 +47,10 @@ def sparse_pass(
     others: Sequence[np.ndarray],
     outputs: int,
     modelled: bool,
-    by_row: bool,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, float]:
     """Sum the terms of the stored cells for the mode whose factor is `own`. Factors are (K, size).
 
-    Returns `outputs` arrays like `own`, and losses: one for each row if `by_row`, else with the right total.
-    Unless `modelled`, `own` is not read.
+    Returns `outputs` arrays like `own`, and the loss. Unless `modelled`, `own` is not read.
     """
     rank, size, dtype, tasks = len(own), len(cells.starts) - 1, own.dtype, len(cells.task_rows) - 1
     padded = rank + -rank % (VECTOR_BYTES // dtype.itemsize)
@@ -61,15 +59,15 @@ def sparse_pass(
     for other in others:
         _transpose(workers_for(16 * other.size), other, table[filled:])
         filled += other.shape[1]
-    sums, losses = np.empty((outputs, rank, size), dtype), np.zeros(size + tasks)
+    sums, losses = np.empty((outputs, rank, size), dtype), np.zeros(tasks)
     unfinished = np.zeros((tasks, outputs, rank))
     workers = workers_for(4 * cells.others.size * (padded * (outputs + modelled) + 8))
     vectors = aligned_empty((workers, BATCH + 3, padded), dtype)
     terms = aligned_empty((workers, 2, BATCH), dtype)
-    arguments = (source, *cells, own, table, _IN_ORDER.astype(cells.others.dtype), modelled, by_row)
+    arguments = (source, *cells, own, table, _IN_ORDER.astype(cells.others.dtype), modelled)
     _sparse_pass(workers, *arguments, sums, losses, unfinished, vectors, terms)
-    _join_rows(1, cells.task_rows, unfinished, sums, losses)
-    return sums, losses[:size]
+    _join_rows(1, cells.task_rows, unfinished, sums)
+    return sums, float(losses.sum())
 
 
 @Kernel
@@ -106,7 +104,6 @@ def _sparse_pass(
     table: np.ndarray,
     in_order: np.ndarray,
     modelled: bool,
-    by_row: bool,
     sums: np.ndarray,
     losses: np.ndarray,
     unfinished: np.ndarray,
@@ -125,7 +122,7 @@ def _sparse_pass(
             task_cells[task + 1],
         )
         while first < last or row < last_row:
-            stop = min(first + BATCH, last, starts[row + 1] if by_row else last)
+            stop = min(first + BATCH, last)
             rows, picks = table, others[0, first:stop]
             if len(others) > 1:
                 rows, picks = vectors[worker, 3:], in_order[: stop - first]
@@ -137,14 +134,7 @@ def _sparse_pass(
                     own_row[k] = own[k, i]
                 picked_dots(terms[0, low:], own_row, rows, picks[low:high])
                 i += 1
-            visit(
-                source,
-                0,
-                first,
-                terms[:1, : stop - first],
-                terms[1:],
-                losses[row if row < last_row else size + task :],
-            )
+            visit(source, 0, first, terms[:1, : stop - first], terms[1:], losses[task:])
             while row < size:
                 low, high = max(starts[row] - first, 0), min(starts[row + 1], stop) - first
                 for term in range(outputs):
@@ -163,12 +153,7 @@ def _sparse_pass(
 
 @Kernel
 def _join_rows(
-    worker: int,
-    workers: int,
-    task_rows: np.ndarray,
-    unfinished: np.ndarray,
-    sums: np.ndarray,
-    losses: np.ndarray,
+    worker: int, workers: int, task_rows: np.ndarray, unfinished: np.ndarray, sums: np.ndarray
 ) -> None:
     """Add what each task summed of the row in which it ended."""
     outputs, rank, size = sums.shape
@@ -176,7 +161,6 @@ def _join_rows(
         row = task_rows[task + 1]
         if row == size:
             break
-        losses[row] += losses[size + task]
         for term in range(outputs):
             for k in range(rank):
                 if task_rows[task + 2] == row:

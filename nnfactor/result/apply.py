@@ -14,7 +14,6 @@ from nnfactor.data.factor import Factor, khatri_rao, squarest_cut
 from nnfactor.data.intake import Input, named_input
 from nnfactor.data.names import aligned, separate_names, with_values
 from nnfactor.data.prepared import Data, Scale, check_finite, check_negatives, has_negatives
-from nnfactor.data.sparse import stays_sparse
 from nnfactor.data.storage import Block
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.solve.coefficients import coefficients
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
 TRANSFORM_METHODS = ("fit", *LINEAR_METHODS)
 # Losses this close, against a poor model's, differ by rounding alone.
 _SAME_LOSS = 1e-5
-# A row of a factor this far below its columns' means is held up by the floor alone.
-_UNREACHED = 1e-12
 
 
 def transform(
@@ -139,13 +136,9 @@ def _new_data(fit: Factorization, data: Any, mask: Any, cell_weights: Any) -> tu
 def _coefficients(fit: Factorization, given: Input, factors: list[np.ndarray]) -> np.ndarray:
     divergence, basis = fit.divergence.simplified(), [factors[m] for m in _basis_modes(fit)]
     dtype, scale = given.dtype, Scale(fit.unit, fit.zero_floor)
-    if divergence.domain != "positive" and not stays_sparse(divergence):
-        _leave_out_unreached(given, factors, _basis_modes(fit))
 
     def solve(samples: Block) -> tuple[np.ndarray, bool]:  # Dask pickles this, so it must not hold `given`.
-        with np.errstate(all="ignore"):  # A step that overflows is one that the guard rejects.
-            found = coefficients(samples, basis, divergence, dtype, scale)
-        return found, has_negatives(samples.survey, dtype)
+        return coefficients(samples, basis, divergence, dtype, scale), has_negatives(samples.survey, dtype)
 
     found, signed = zip(*given.map_samples(solve, divergence, fit.sample_mode), strict=True)
     if any(signed):
@@ -154,15 +147,6 @@ def _coefficients(fit: Factorization, given: Input, factors: list[np.ndarray]) -
     if (unobserved := np.isnan(result[:, 0])).any():
         result[unobserved] = scaled_factors(fit, None)[fit.sample_mode].mean(axis=0)
     return result.astype(given.dtype) if result.max() < np.finfo(given.dtype).max else result
-
-
-def _leave_out_unreached(given: Input, factors: list[np.ndarray], modes: tuple[int, ...]) -> None:
-    """Slices that were empty in training sit at the floor. Coefficients would explode to explain them."""
-    for mode in modes:
-        reached = (factors[mode] > _UNREACHED * factors[mode].mean(axis=0)).any(axis=1)
-        if not reached.all() and isinstance(given.weights, np.ndarray | None):
-            weights = reached.reshape([-1 if m == mode else 1 for m in range(len(factors))])
-            given.weights = weights if given.weights is None else given.weights * weights
 
 
 def expand(factors: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,0 +1,226 @@
+"""One sample's nonnegative coefficients on a fixed basis, by a guarded Newton method.
+
+A few multiplicative steps find the size of each coefficient. After them, each step aims at the nonnegative
+minimum of a quadratic model, and is shortened if it overshoots.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nnfactor.kernels.linked import linked
+from nnfactor.kernels.quadratic import minimize
+from nnfactor.kernels.sample import Sample, add_gradient, add_hessian
+
+# A sample is solved when a step promises less than this share of its loss, or than the loss's rounding.
+_TOL, _ROUNDING = 1e-8, 1e-15
+_MOST_MULTIPLICATIVE, _MOST_STEPS = 20, 500
+# These hold a coefficient still where the loss hardly depends on it, as when its part of the sample is
+# missing, and within a thousandfold where the loss is linear in it.
+_RIDGE, _DAMPING = 1e-9, 1e-3
+
+# The rows of a worker's `vectors`. The trial's gradient and denominator come first, as the passes fill them.
+_NEW_GRADIENT, _DENOMINATOR, _GRADIENT, _TRIAL, _GOAL, _TARGET, _PACKED, VECTORS = range(8)
+
+
+class Loss(NamedTuple):
+    """What the samples' losses have in common."""
+
+    with_value: np.ndarray
+    without_value: np.ndarray
+    """Sources that give both terms."""
+    zeros: np.ndarray
+    """Cells that are not stored add c @ zeros[0] and, if it has more rows, c @ zeros[1:] @ c / 2."""
+    sizes: np.ndarray
+    """The mean of each component."""
+    quadratic: bool
+
+
+@linked
+def descend(
+    sample: Sample, loss: Loss, mean: float, point: np.ndarray, matrices: np.ndarray, indices: np.ndarray
+) -> None:
+    """Set `point` to the coefficients of a sample whose cells average `mean`. The rest is scratch."""
+    vectors, hessian, chosen, rank = matrices[0], matrices[1], indices[0], len(point)
+    gradient, new_gradient, trial, goal = (
+        vectors[_GRADIENT],
+        vectors[_NEW_GRADIENT],
+        vectors[_TRIAL],
+        vectors[_GOAL],
+    )
+    value, scale = _start(sample, loss, mean, point, vectors)
+    noise = _ROUNDING * scale
+    # Where the loss is not convex, a cell's negative curvature only counts near the minimum.
+    size, stale, signed, patience = 0, True, loss.quadratic, 0
+    for _ in range(_MOST_STEPS):
+        if stale or _is_incomplete(chosen[:size], point, gradient):
+            size = _choose(chosen, point, gradient, loss.quadratic)
+            _start_hessian(hessian, loss.zeros, chosen[:size])
+            _copy(trial, point, rank)
+            add_hessian(
+                sample, loss.without_value, trial, chosen[:size], -math.inf if signed else 0.0, hessian
+            )
+        slope, curvature, gentle = _aim(point, loss.sizes, mean, scale, matrices, indices, size)
+        solved = abs(slope) <= _TOL * abs(value) + noise
+        if solved and gentle:
+            _copy(point, goal, rank)
+            return
+        if not (slope < 0 or solved):
+            if loss.quadratic or not signed:
+                return
+            stale, signed, patience = True, False, 2
+            continue
+        step = 1.0
+        while True:
+            for k in range(rank):
+                trial[k] = (1 - step) * point[k] + step * goal[k]
+            new_value, new_slope = _evaluate(sample, loss, vectors, np.int64(1)), 0.0
+            for k in range(rank):
+                new_slope += new_gradient[k] * (goal[k] - point[k])
+            # A steep far side means that some cell's model has all but vanished, and would recover slowly.
+            if new_value <= value + 1e-4 * step * slope + 8 * noise and new_slope <= noise - slope:
+                break
+            step *= 0.8 if step == 1 else 0.3
+            if solved or step < 1e-12:
+                return
+        _copy(point, trial, rank)
+        _copy(gradient, new_gradient, rank)
+        if solved:
+            return
+        # A Hessian serves for as long as it foretells the slope.
+        stale = step < 1 or abs(new_slope - slope - curvature) > 0.1 * curvature
+        value, patience = new_value, patience - 1
+        signed = loss.quadratic or (step == 1 and -slope < 0.01 * value and patience <= 0)
+
+
+@linked
+def _start(
+    sample: Sample, loss: Loss, mean: float, point: np.ndarray, vectors: np.ndarray
+) -> tuple[float, float]:
+    """Multiplicative steps from a flat start, while they gain much. Returns the loss and its terms' size."""
+    rank, trial, gradient, denominator = (
+        len(point),
+        vectors[_TRIAL],
+        vectors[_GRADIENT],
+        vectors[_DENOMINATOR],
+    )
+    for k in range(rank):
+        trial[k], vectors[_GOAL, k] = mean / (rank * loss.sizes[k]) if loss.sizes[k] > 0 else 0.0, 0.0
+    trial[rank], value, scale = mean, math.inf, 0.0
+    for turn in range(_MOST_MULTIPLICATIVE):
+        new_value = _evaluate(sample, loss, vectors, np.int64(2))
+        if turn and not new_value < value:
+            break
+        gain, value, scale = value - new_value, new_value, 0.0
+        for k in range(rank):
+            point[k], gradient[k] = trial[k], vectors[_NEW_GRADIENT, k]
+            scale += point[k] * denominator[k]
+            if denominator[k] > 0:
+                trial[k] *= max(1 - gradient[k] / denominator[k], 0.01)
+        if loss.quadratic or gain < 0.1 * value:
+            break
+    return value, scale
+
+
+@linked
+def _evaluate(sample: Sample, loss: Loss, vectors: np.ndarray, outputs: int) -> float:
+    """The loss at the trial. It also sets the gradient there and, with two `outputs`, the denominator."""
+    zeros, trial, value = loss.zeros, vectors[_TRIAL], 0.0
+    for k in range(zeros.shape[1]):
+        slope = zeros[0, k]
+        for other in range(len(zeros) - 1):
+            slope += zeros[1 + k, other] * trial[other]
+        vectors[_NEW_GRADIENT, k] = vectors[_DENOMINATOR, k] = slope
+        value += trial[k] * (slope + zeros[0, k]) / 2
+    return value + add_gradient(sample, loss.with_value, trial, vectors[:outputs, : zeros.shape[1]])
+
+
+@linked
+def _choose(chosen: np.ndarray, point: np.ndarray, gradient: np.ndarray, everything: bool) -> int:
+    """List the components that are in use or want to be, or all if those are most. Returns how many."""
+    size = 0
+    for k in range(len(point)):
+        if point[k] > 0 or gradient[k] < 0:
+            chosen[size] = k
+            size += 1
+    if not everything and 4 * size <= 3 * len(point):
+        return size
+    for k in range(len(point)):
+        chosen[k] = k
+    return len(point)
+
+
+@linked
+def _is_incomplete(chosen: np.ndarray, point: np.ndarray, gradient: np.ndarray) -> bool:
+    """Whether a component that is not among the `chosen`, which ascend, wants to be used."""
+    passed = 0
+    for k in range(len(point)):
+        if passed < len(chosen) and chosen[passed] == k:
+            passed += 1
+        elif gradient[k] < 0:
+            return True
+    return False
+
+
+@linked
+def _start_hessian(hessian: np.ndarray, zeros: np.ndarray, chosen: np.ndarray) -> None:
+    for i in range(len(chosen)):
+        for j in range(i + 1):
+            hessian[i, j] = zeros[1 + chosen[i], chosen[j]] if len(zeros) > 1 else 0.0
+
+
+@linked
+def _aim(
+    point: np.ndarray,
+    sizes: np.ndarray,
+    mean: float,
+    scale: float,
+    matrices: np.ndarray,
+    indices: np.ndarray,
+    size: int,
+) -> tuple[float, float, bool]:
+    """Set the goal to the model's minimum, searching from the last goal.
+
+    Returns the slope (NaN if there is no minimum) and the curvature on the way there, and whether the way
+    keeps half of every coefficient.
+    """
+    vectors, hessian, model, chosen = matrices[0], matrices[1], matrices[2], indices[0]
+    gradient, goal, target, packed = vectors[_GRADIENT], vectors[_GOAL], vectors[_TARGET], vectors[_PACKED]
+    for i in range(size):
+        k = chosen[i]
+        for j in range(i):
+            model[i, j] = model[j, i] = hessian[i, j]
+        reach = max(point[k], mean / sizes[k])
+        damping = (_DAMPING * abs(gradient[k]) + _RIDGE * scale / reach) / reach
+        diagonal = (1 + _RIDGE) * hessian[i, i] + damping
+        model[i, i], packed[i] = 1.0 if diagonal == 0 else diagonal, point[k]
+    for i in range(size):
+        target[i] = _dot(model[i], packed, size) - gradient[chosen[i]]
+    for i in range(size):
+        packed[i] = goal[chosen[i]]
+    slope = 0.0 if minimize(model, target, packed, size, matrices[3], indices[1]) else math.nan
+    curvature, gentle = 0.0, True
+    _copy(goal, point, len(point))
+    for i in range(size):
+        k = chosen[i]
+        goal[k], packed[i] = packed[i], packed[i] - point[k]
+        slope += gradient[k] * packed[i]
+        gentle &= 2 * goal[k] >= point[k]
+    for i in range(size):
+        curvature += packed[i] * _dot(model[i], packed, size)
+    return slope, curvature, gentle
+
+
+@linked
+def _dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
+    total = 0.0
+    for i in range(size):
+        total += left[i] * right[i]
+    return total
+
+
+@linked
+def _copy(out: np.ndarray, values: np.ndarray, size: int) -> None:
+    for i in range(size):
+        out[i] = values[i]

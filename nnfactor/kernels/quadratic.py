@@ -1,0 +1,95 @@
+"""Small quadratic problems over nonnegative unknowns, by Lawson and Hanson's active set.
+
+The Cholesky factor of the free unknowns is kept with whole rows, in the matrix's own column order, so that
+freeing an unknown is one product and binding one is a few rotations.
+"""
+
+import math
+
+import numpy as np
+
+from nnfactor.kernels.linked import linked
+from nnfactor.kernels.products import multiply
+
+# Rows of a workspace beyond the factor's own.
+SPARE_ROWS = 3
+# A slope this small beside its target is rounding.
+_FLAT = 1e-13
+
+
+@linked
+def minimize(
+    matrix: np.ndarray, target: np.ndarray, point: np.ndarray, size: int, work: np.ndarray, order: np.ndarray
+) -> bool:
+    """Move point[:size] from any nonnegative start to the minimum. False if the matrix is not definite."""
+    # Row i of `work` is row i of the factor, which belongs to unknown order[i].
+    solved, trial, weights = size, size + 1, size + 2
+    free = factored = 0
+    for k in range(size):
+        if point[k] > 0:
+            order[free] = k
+            free += 1
+    for _ in range(8 * size + 8):
+        for row in range(factored, free):
+            k, total = order[row], target[order[row]]
+            for i in range(row):
+                work[weights, i] = work[i, k]
+                total -= work[i, k] * work[solved, i]
+            _combine_rows(work, row, weights, row, size)
+            pivot = matrix[k, k] - work[row, k]
+            if not 0 < pivot < math.inf:
+                return False
+            scale = 1 / math.sqrt(pivot)
+            for j in range(size):
+                work[row, j] = (matrix[k, j] - work[row, j]) * scale
+            work[solved, row] = total * scale
+        # Towards the minimum over the free unknowns, until one of them reaches zero.
+        step, blocked, factored = 1.0, -1, free
+        for row in range(free - 1, -1, -1):
+            total, here = work[solved, row], point[order[row]]
+            for i in range(free - 1, row, -1):
+                total -= work[row, order[i]] * work[trial, i]
+            work[trial, row] = there = total * (1 / work[row, order[row]])
+            if there < 0 and here <= step * (here - there):
+                step, blocked = here / (here - there), row
+        for row in range(free):
+            here = point[order[row]]
+            point[order[row]] = 0.0 if row == blocked else max(here + step * (work[trial, row] - here), 0.0)
+        if blocked == free - 1 and step == 0:
+            break
+        if blocked >= 0:
+            free = factored = free - 1
+            _drop_row(work, order, blocked, free, size)
+            continue
+        _combine_rows(work, trial, solved, free, size)
+        for row in range(free):
+            work[trial, order[row]] = math.inf
+        best, most = -1, 0.0
+        for k in range(size):
+            slope = target[k] - work[trial, k]
+            if slope > _FLAT * abs(target[k]) and slope * slope > most * matrix[k, k]:
+                best, most = k, slope * slope / matrix[k, k]
+        if best < 0:
+            break
+        order[free] = best
+        free += 1
+    return True
+
+
+@linked
+def _combine_rows(work: np.ndarray, out: int, weights: int, count: int, size: int) -> None:
+    multiply(work[out : out + 1, :size], work[weights:, :count], work)
+
+
+@linked
+def _drop_row(work: np.ndarray, order: np.ndarray, dropped: int, last: int, size: int) -> None:
+    """Rotate the factor's row `dropped` down to row `last`."""
+    for row in range(dropped, last):
+        k = order[row] = order[row + 1]
+        upper, lower, solved = work[row], work[row + 1], work[size]
+        scale = 1 / math.sqrt(upper[k] * upper[k] + lower[k] * lower[k])
+        c, s = upper[k] * scale, lower[k] * scale
+        for j in range(size):
+            upper[j], lower[j] = c * upper[j] + s * lower[j], c * lower[j] - s * upper[j]
+        a, b = solved[row], solved[row + 1]
+        solved[row], solved[row + 1] = c * a + s * b, c * b - s * a
