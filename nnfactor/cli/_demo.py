@@ -51,7 +51,7 @@ def fit_swimmer(images: np.ndarray, rank: int, seed: int = 0) -> Factorization:
     sparse = penalty("l1", strength=0.1)
     pixels = images.reshape(len(images), -1)
     return factorize(
-        pixels, rank, penalty=sparse, scale="raw", init="random", n_init=_STARTS, random_state=seed
+        pixels, rank, penalty=sparse, scale="raw", init="random", n_init=_STARTS, tol=1e-3, random_state=seed
     )
 
 
