@@ -187,6 +187,20 @@ def test_faulty_frostt(tmp_path, text):
         read(tmp_path / "a.tns")
 
 
+def test_10x_types_of_feature_are_not_mixed_unasked(tmp_path):
+    scipy.io.mmwrite(tmp_path / "matrix.mtx", scipy.sparse.coo_array(COUNTS.T))
+    (tmp_path / "barcodes.tsv").write_text("AA-1\nCC-1\n")
+    (tmp_path / "features.tsv").write_text(
+        "E1\tA\tGene Expression\nP1\tB\tAntibody Capture\nE2\tC\tGene Expression\n"
+    )
+    with pytest.raises(ValueError, match="'Gene Expression', 'Antibody Capture', 'all' with key"):
+        read(tmp_path)
+    for key, columns in (("Gene Expression", [0, 2]), ("Antibody Capture", [1]), ("all", [0, 1, 2])):
+        named = read(tmp_path, key=key)
+        assert_array_equal(named.values.toarray(), COUNTS[:, columns])
+        assert named.axes[1].labels.tolist() == ["ABC"[column] for column in columns]
+
+
 @pytest.mark.parametrize("prefix", ["", "GSM1_"])
 def test_10x_version_2(tmp_path, prefix):
     scipy.io.mmwrite(tmp_path / f"{prefix}matrix.mtx", scipy.sparse.coo_array(COUNTS.T))

@@ -98,7 +98,7 @@ def _input(sub: argparse.ArgumentParser) -> None:
     sub.add_argument("input", type=_path, metavar="INPUT", help="an array, table, sparse file or folder")
     sub.add_argument("--threads", dest="n_threads", type=int, metavar="N", help="default: all cores")
     add = sub.add_argument_group("reading INPUT").add_argument
-    add("--key", help="the array to take from a .npz, .mat, HDF5 or Zarr file")
+    add("--key", help="the array to take from a .npz, .mat, HDF5 or Zarr file, or a 10x feature type")
     add("--sep", help="a table's separator (default: a comma for .csv, otherwise a tab)")
     add("--decimal", help="a table's decimal mark (default: a point)")
     add("--skip-rows", type=int, metavar="N", help="the lines above a table")

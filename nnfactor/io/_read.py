@@ -55,7 +55,8 @@ def read(
         A .npy, .npz, .mat, .h5 or .hdf5 file; a .csv, .tsv, .tab, .txt, .mtx or .tns file, gzipped or
         not; or a folder that holds a Zarr store, 10x Genomics counts or images.
     key
-        Which array to read from a .npz, .mat, HDF5 or Zarr file that holds several.
+        Which array to read from a .npz, .mat, HDF5 or Zarr file that holds several, or which type of
+        feature from a 10x folder.
     sep, decimal
         A table's separator (by default a comma for .csv, otherwise a tab) and decimal mark (a point).
     skip_rows

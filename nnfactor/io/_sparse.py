@@ -11,7 +11,7 @@ import scipy.io
 import scipy.sparse
 
 from nnfactor.data.names import Axis, Named
-from nnfactor.io._common import open_bytes, open_text, unnamed
+from nnfactor.io._common import choose, open_bytes, open_text, unnamed
 
 # The banner, any comments and the line of sizes.
 _MTX_HEAD = re.compile(rb"%%MatrixMarket.*\n(?:[ \t\r]*(?:%.*)?\n)*+.*")
@@ -54,7 +54,7 @@ def find_10x_matrices(folder: Path) -> list[Path]:
     ]
 
 
-def read_10x(folder: Path) -> Named:
+def read_10x(folder: Path, key: str | None = None) -> Named:
     """Cells x genes, from a folder in Cell Ranger's version 2 or 3 layout."""
     matrices = find_10x_matrices(folder)
     prefixes = {path.name.removesuffix(".gz")[: -len("matrix.mtx")] for path in matrices}
@@ -63,14 +63,26 @@ def read_10x(folder: Path) -> Named:
         raise ValueError(f"it holds several matrices ({names}); give each sample a folder of its own")
     prefix = prefixes.pop()  # GEO puts the sample's accession before each name
     cells = [row[0] for row in _rows(folder, f"{prefix}barcodes.tsv")]
-    genes = _gene_names(_rows(folder, f"{prefix}features.tsv", f"{prefix}genes.tsv"))
+    features = _rows(folder, f"{prefix}features.tsv", f"{prefix}genes.tsv")
+    genes, wanted = np.array(_gene_names(features)), _of_type(features, key)
     counts = read_matrix_market(matrices[0]).values
     if counts.shape != (len(genes), len(cells)):
         raise ValueError(
             f"{matrices[0].name} has shape {counts.shape}, "
             f"but the files beside it name {len(genes)} genes and {len(cells)} cells"
         )
-    return Named(counts.T, (Axis("cell", np.array(cells)), Axis("gene", np.array(genes))))
+    if not wanted.all():
+        counts, genes = scipy.sparse.csr_array(counts)[wanted].tocoo(), genes[wanted]
+    return Named(counts.T, (Axis("cell", np.array(cells)), Axis("gene", genes)))
+
+
+def _of_type(features: list[list[str]], key: str | None) -> np.ndarray:
+    """Which features to keep. Antibodies' counts can outweigh the genes', so a mix must be asked for."""
+    types = [row[2] if len(row) > 2 else "Gene Expression" for row in features]
+    found = list(dict.fromkeys(types))
+    if key == "all" or (key is None and len(found) < 2):
+        return np.ones(len(types), bool)
+    return np.array(types) == choose([*found, "all"], key)
 
 
 def _rows(folder: Path, *names: str) -> list[list[str]]:
