@@ -1,9 +1,8 @@
 """`NTF`, the scikit-learn transformer."""
 
 import contextlib
-import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +12,8 @@ from nnfactor._extras import require
 from nnfactor.data.checks import is_lazy, is_sparse
 from nnfactor.data.names import Named, listed_classes, separate_names
 from nnfactor.fit.factorize import MAX_ITER, TOL, factorize
-from nnfactor.plugin import registry
-from nnfactor.result.apply import TRANSFORM_METHODS
+from nnfactor.plugin import parameters
+from nnfactor.result.transform import TRANSFORM_METHODS
 
 require("sklearn", "sklearn")
 
@@ -22,8 +21,6 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
 
 __all__ = ["NTF"]
-
-_BUILDERS = {"divergence": registry.divergence, "penalty": registry.penalty}
 
 
 class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -132,18 +129,18 @@ class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, the parameters of the divergence and the penalties too."""
         params = super().get_params(deep=False)
-        for kind in _BUILDERS if deep else ():
-            params.update(_nested_params(kind, params[kind], kind))
+        for kind in parameters.BUILDERS if deep else ():
+            params.update(parameters.nested_parameters(kind, params[kind], kind))
         return params
 
     def set_params(self, **params: Any) -> Self:
         """Plugins are immutable, so a key such as `penalty__rho` puts a changed copy in place."""
-        groups = _grouped(params)
+        groups = parameters.grouped(params)
         super().set_params(**{key: value for key, value in params.items() if "__" not in key})
         for kind, changes in groups.items():
-            if kind not in _BUILDERS:
+            if kind not in parameters.BUILDERS:
                 raise ValueError(f"Invalid parameter {kind!r}: only divergence and penalty have their own")
-            setattr(self, kind, _changed(kind, getattr(self, kind), changes))
+            setattr(self, kind, parameters.changed(kind, getattr(self, kind), changes))
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -161,11 +158,17 @@ class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """`X` after scikit-learn's checks, with the names, mask or storage that its conversion would drop."""
         values, axes = separate_names(X)
         if not (is_sparse(values) or is_lazy(values) or np.ma.isMaskedArray(values)):
-            values = check_array(values, allow_nd=True, ensure_all_finite=False, estimator=self)
+            if not _passes_as_it_is(values):
+                values = check_array(values, allow_nd=True, ensure_all_finite=False, estimator=self)
             if self.features != "fit" and values.dtype.kind == "f" and np.isnan(values.min()):
                 raise ValueError(f'X holds NaN, which features={self.features!r} cannot take; use "fit"')
         validate_data(self, values if isinstance(X, Named) else X, reset=reset, skip_check_array=True)
         return values if axes is None else Named(values, axes)
+
+
+def _passes_as_it_is(values: Any) -> bool:
+    """Whether `check_array` would only return it, which takes as long as to transform a few samples."""
+    return type(values) is np.ndarray and values.dtype.kind in "fiu" and values.ndim > 1 and values.size > 0
 
 
 def _classes(y: Any) -> list[Any] | None:
@@ -188,57 +191,3 @@ def _in_sklearn_terms() -> Iterator[None]:
         if "needs `labels`" in str(error):
             error.add_note("NTF takes them from y, which must hold one class for each sample, none missing.")
         raise
-
-
-def _members(value: Any) -> dict[Any, Any] | None:
-    """A list of plugins by position, or a dictionary of them by mode."""
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    return dict(value) if isinstance(value, Mapping) else None
-
-
-def _fields(plugin: Any) -> dict[str, Any]:
-    fields = dataclasses.fields(plugin) if dataclasses.is_dataclass(plugin) else ()
-    return {field.name: getattr(plugin, field.name, None) for field in fields if field.init}
-
-
-def _nested_params(kind: str, value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, str):
-        with contextlib.suppress(ValueError, TypeError):  # A name that builds nothing is for `fit` to refuse.
-            value = _BUILDERS[kind](value)
-    members = _members(value)
-    for key, inner in (_fields(value) if members is None else members).items():
-        yield f"{prefix}__{key}", inner
-        if members is not None:
-            yield from _nested_params(kind, inner, f"{prefix}__{key}")
-
-
-def _grouped(params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """{"a__b": 1} as {"a": {"b": 1}}, without the plain keys."""
-    groups: dict[str, dict[str, Any]] = {}
-    for key, value in params.items():
-        outer, nested, inner = key.partition("__")
-        if nested:
-            groups.setdefault(outer, {})[inner] = value
-    return groups
-
-
-def _changed(kind: str, value: Any, changes: Mapping[str, Any]) -> Any:
-    """A copy of a plugin, of a name's plugin or of a collection of them, with `changes`."""
-    if isinstance(value, str):
-        try:
-            value = _BUILDERS[kind](value)
-        except TypeError:  # It has parameters without defaults, such as beta.
-            return _BUILDERS[kind](value, **changes)
-    members = _members(value)
-    known = {str(key): key for key in (_fields(value) if members is None else members)}
-    for key in changes:
-        if (key if members is None else key.partition("__")[0]) not in known:
-            offered = ", ".join(name for name, _ in _nested_params(kind, value, kind)) or "none"
-            raise ValueError(f"Invalid parameter {key!r} for {kind}={value!r}, which has {offered}")
-    if members is None:
-        return dataclasses.replace(value, **changes)
-    members.update({known[key]: new for key, new in changes.items() if key in known})
-    for key, inner in _grouped(changes).items():
-        members[known[key]] = _changed(kind, members[known[key]], inner)
-    return members if isinstance(value, Mapping) else list(members.values())

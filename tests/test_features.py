@@ -139,3 +139,30 @@ def test_the_basis_is_never_formed(method):
         assert tracemalloc.get_traced_memory()[1] < 5e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("method", LINEAR)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_route_gives_the_same_features(shape, method):
+    """Contiguous floats take one matrix product; with a thread limit, gaps or integers they take a pass."""
+    factors, samples = draw(shape)
+    samples = np.rint(100 * samples)
+    for mode in 0, len(shape):
+        fit, data = fit_with(factors, mode), np.ascontiguousarray(np.moveaxis(samples, 0, mode))
+        for found in (
+            fit.transform(data, method),
+            fit.transform(data, method, n_threads=1),
+            fit.transform(np.asfortranarray(data), method),
+            fit.transform(data.astype(np.uint8), method),
+        ):
+            np.testing.assert_allclose(found, expected(basis(factors), samples, method), atol=1e-8)
+
+
+@pytest.mark.parametrize("method", LINEAR)
+@pytest.mark.parametrize(("cell", "message"), [(np.nan, "missing"), (np.inf, "infinite")])
+@pytest.mark.parametrize(("count", "rank"), [(1, 1), (1, 4), (7, 1), (7, 4)])
+def test_a_bad_cell_is_refused_where_the_basis_is_zero(count, rank, cell, message, method):
+    (factor,), samples = draw((9,), rank)
+    factor[3], samples[0, 3] = 0, cell
+    with pytest.raises(ValueError, match=message):
+        fit_with([factor]).transform(samples[:count], method)

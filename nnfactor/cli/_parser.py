@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from nnfactor.cli import _commands, _demo
-from nnfactor.result.apply import TRANSFORM_METHODS
+from nnfactor.result.transform import TRANSFORM_METHODS
 
 _MOST_RANKS = 1000
 

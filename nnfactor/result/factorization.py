@@ -10,7 +10,7 @@ import numpy as np
 from nnfactor import _arguments as arguments
 from nnfactor.data.names import Axis
 from nnfactor.plugin import Divergence
-from nnfactor.result import apply, labelled, saving
+from nnfactor.result import labelled, model, saving, transform
 from nnfactor.solve.penalties import Placement
 
 
@@ -97,7 +97,7 @@ class Factorization:
 
     def reconstruct(self, coefficients: Any = None) -> np.ndarray:
         """The model as a dense array: of the training data, or of samples with these `coefficients`."""
-        return apply.expand(apply.scaled_factors(self, coefficients))
+        return model.reconstruct(self, coefficients)
 
     def transform(
         self,
@@ -118,11 +118,11 @@ class Factorization:
         - "orthogonal": Q'x, where Z = QR.
         - "pinv": the least-squares coefficients, of any sign.
         """
-        return apply.transform(self, data, method, mask, cell_weights, n_threads)
+        return transform.transform(self, data, method, mask, cell_weights, n_threads)
 
     def impute(self, data: Any, *, mask: Any = None) -> Any:
         """A dense copy of the training data, or of new samples, with the model in its missing cells."""
-        return apply.impute(self, data, mask)
+        return model.impute(self, data, mask)
 
     def split(self, data: Any, groups: Sequence[Sequence[int]]) -> list[Any]:
         """Share out `data` among groups of components, each cell in proportion to their part of its model.
@@ -130,7 +130,7 @@ class Factorization:
         `data` has the training data's shape. For audio it is usually the complex spectrogram whose power was
         fitted. If the groups hold each component once, the parts add up to `data`.
         """
-        return apply.split(self, data, groups)
+        return model.split(self, data, groups)
 
     def frame(self, mode: int | str) -> Any:
         """The factor of a mode, given by number or name, as a DataFrame with the data's labels."""

@@ -10,6 +10,8 @@ from nnfactor import _arguments as arguments
 from nnfactor._extras import require
 from nnfactor.data.names import Axis
 
+_SHORT = 200
+
 
 def find_mode(mode: int | str, axes: Sequence[Axis], argument: str = "mode") -> int:
     """The number of a mode that is given by number or by name."""
@@ -38,7 +40,9 @@ def top_rows(factor: np.ndarray, n: int, distinctive: bool = False) -> np.ndarra
         totals = factor.sum(axis=0, dtype=np.float64)
         shares = factor / np.where(totals > 0, totals, 1)
         scores = scipy.special.rel_entr(shares, shares.mean(axis=1, keepdims=True))
-    cut = max(len(scores) - n, 0)
+    if len(scores) <= max(n, _SHORT):
+        return (-scores).argsort(axis=0, kind="stable")[:n]
+    cut = len(scores) - n
     # Sorting only what reaches the n-th largest is much quicker for a long mode.
     best = (np.flatnonzero(column >= np.partition(column, cut)[cut]) for column in scores.T)
     return np.stack([rows[np.argsort(-scores[rows, k], kind="stable")[:n]] for k, rows in enumerate(best)], 1)
@@ -46,14 +50,21 @@ def top_rows(factor: np.ndarray, n: int, distinctive: bool = False) -> np.ndarra
 
 def frame(factor: np.ndarray, axis: Axis) -> Any:
     pandas = require("pandas", "io")
-    labels = labels_of(axis, len(factor))
-    if axis.level_names:
-        index = pandas.MultiIndex.from_tuples(labels, names=axis.level_names)
+    if axis.labels is None:
+        index = pandas.RangeIndex.from_range(range(len(factor)), name=axis.name)
+    elif axis.level_names:
+        index = pandas.MultiIndex.from_tuples(axis.labels, names=axis.level_names)
     else:
-        index = pandas.Index(labels, name=axis.name, copy=True)
-    return pandas.DataFrame(factor, index, copy=True).rename_axis(columns="component")
+        index = pandas.Index(axis.labels, name=axis.name, copy=True)
+    return _by_component(pandas, factor.copy("K"), index)
 
 
 def label_frame(rows: np.ndarray, axis: Axis) -> Any:
-    labels = rows if axis.labels is None else axis.labels[rows]
-    return require("pandas", "io").DataFrame(labels).rename_axis(columns="component")
+    return _by_component(
+        require("pandas", "io"), rows.copy() if axis.labels is None else axis.labels[rows], None
+    )
+
+
+def _by_component(pandas: Any, values: np.ndarray, index: Any) -> Any:
+    columns = pandas.RangeIndex.from_range(range(values.shape[1]), name="component")
+    return pandas.DataFrame(values, index, columns, copy=False)

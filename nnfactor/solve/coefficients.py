@@ -19,6 +19,7 @@ from nnfactor.kernels.cells import Job, source
 from nnfactor.kernels.newton import Loss
 from nnfactor.kernels.sample import Basis
 from nnfactor.plugin import Divergence
+from nnfactor.solve.features import basis_gram
 
 # A row of a factor this far below its columns' means is held up by the floor alone: its slice was empty in
 # training, and coefficients would explode to explain it.
@@ -54,14 +55,9 @@ def _least_squares(data: Data, factors: Sequence[np.ndarray], chosen: np.ndarray
     targets = data.products(
         [Factor(unread), *(Factor(np.ascontiguousarray(f.T)) for f in units)], 0
     ).numerator
-    gram = _gram(units)
+    gram = basis_gram(units)
     gram.flat[:: len(gram) + 1] += _MARGIN
     return quadratic_minima(gram, np.ascontiguousarray(targets.T[chosen], np.float64)) * math.prod(scales)
-
-
-def _gram(factors: Sequence[np.ndarray]) -> np.ndarray:
-    exact = [factor.astype(np.float64, copy=False) for factor in factors]
-    return np.multiply.reduce([factor.T @ factor for factor in exact])
 
 
 def _newton(data: Data, samples: Block, factors: Sequence[np.ndarray], chosen: np.ndarray) -> np.ndarray:
@@ -89,7 +85,7 @@ def _loss(
     with_value, without = (source(rule, Job(2, loss, complete, has_zeros), *arrays) for loss in (True, False))
     zeros = np.zeros((1, len(sizes)))
     if has_zeros and rule.denominator is None:
-        zeros = np.vstack([zeros, _gram(factors)])
+        zeros = np.vstack([zeros, basis_gram(factors)])
     elif has_zeros:
         zeros[0] = rule.denominator * sizes * float(math.prod(data.shape[1:]))
     # The share of missing cells is subtracted from the zeros', and what is left must not round below zero.
