@@ -70,6 +70,17 @@ def divergence(value: Any) -> Divergence:
     return value
 
 
+def shrinkage(value: Any, raw: bool) -> float | None:
+    """The strength, or None for "auto"."""
+    if isinstance(value, str) and value == "auto":
+        return None
+    if isinstance(value, bool) or not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+        raise ValueError(f'shrinkage must be "auto", 0 for none, or a strength such as 4, not {value!r}')
+    if raw and value:
+        raise ValueError(f'shrinkage={value!r} is a term of the auto objective; leave out scale="raw"')
+    return float(value)
+
+
 def placements(value: Any, order: int, sample_mode: int, raw: bool, frozen: set[int]) -> list[Placement]:
     """Each penalty with its modes, in the user's order. The wholly fixed modes, `frozen`, take none."""
     if isinstance(value, Mapping):

@@ -35,7 +35,7 @@ class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     divergence, penalty
         As for `factorize`. Their own parameters can be set as `divergence__beta` or `penalty__rho`, and
         those in a list or {mode: ...} as `penalty__0__rho`.
-    init, solver, scale, max_iter, tol, n_init, random_state, n_threads, progress
+    shrinkage, init, solver, scale, max_iter, tol, n_init, random_state, n_threads, progress
         As for `factorize`.
 
     Attributes
@@ -54,6 +54,7 @@ class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         features: str = "fit",
         divergence: Any = "frobenius",
         penalty: Any = None,
+        shrinkage: float | str = "auto",
         init: Any = "auto",
         solver: str = "auto",
         scale: str = "auto",
@@ -68,6 +69,7 @@ class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.features = features
         self.divergence = divergence
         self.penalty = penalty
+        self.shrinkage = shrinkage
         self.init = init
         self.solver = solver
         self.scale = scale

@@ -213,6 +213,8 @@ class Problem(NamedTuple):
     weights: np.ndarray | None = None
     sample_mode: int = 0
     zero_floor: float | None = None
+    shrinkage: float = 0.0
+    free_modes: tuple = ()
 
     def loss(self, factors):
         return loss(self.divergence, self.data, model(factors), self.weights, self.zero_floor)
@@ -223,6 +225,7 @@ class Problem(NamedTuple):
         for penalty, modes in self.penalties:
             values = [term(penalty, factors[mode], data, mode, self.labels)[0] for mode in modes]
             total += penalty.strength * (np.sum(values) if self.raw else np.mean(values))
+        total += sum(self._prior(factors[mode], mode) for mode in self.free_modes if self.shrinkage)
         return self.loss(factors) + total if self.raw else self.loss(factors) * np.exp(total)
 
     def iterate(self, factors, sweeps):
@@ -232,6 +235,20 @@ class Problem(NamedTuple):
             trials = (self._sweep(factors, halvings) for halvings in range(11))
             factors = next(trial for trial in trials if self.objective(trial) <= self.objective(factors))
         return factors
+
+    def _prior(self, factor, mode):
+        """The shrinkage's term, as docs/missing.md states it."""
+        cells = unfold(self._seen(), mode)
+        seen = ~np.isnan(cells)
+        weights = seen if self.weights is None else seen * unfold(self.weights + 0 * self.data, mode)
+        totals = np.nansum(np.maximum(cells, 0) * weights, axis=1)
+        means = totals[totals > 0] / np.nansum(weights, axis=1)[totals > 0]
+        degree = 1 if self.divergence.homogeneity is None else self.divergence.homogeneity
+        even = (np.exp(np.log(means).mean()) / means.mean()) ** np.clip(1 - degree / 2, 0, 1)
+        v = factor / factor.mean(axis=0) + 1e-9
+        s = v.mean(axis=1, keepdims=True)
+        f = np.mean(np.log(s / v) + even * (s - 1 - np.log(s)))
+        return 4 * self.shrinkage * factor.size / seen.sum() * np.arcsinh(f / 2)
 
     def _seen(self):
         data = np.asarray(self.data, np.float64)
@@ -287,7 +304,9 @@ class Problem(NamedTuple):
                     yield Term(np.maximum(-e, 0), np.maximum(e, 0), 1, term.a)
 
 
-def problem_of(fit, data, labels=None, weights=None):
+def problem_of(fit, data, labels=None, weights=None, fixed=None):
     """The problem that a result says it solved."""
     settings = (fit.divergence, fit.penalties, fit.scale == "raw", labels, weights)
-    return Problem(data, *settings, fit.sample_mode, fit.zero_floor)
+    held = {mode % len(fit.shape) for mode, columns in (fixed or {}).items() if columns.shape[1] == fit.rank}
+    free = tuple(set(range(len(fit.shape))) - held)
+    return Problem(data, *settings, fit.sample_mode, fit.zero_floor, fit.shrinkage, free)

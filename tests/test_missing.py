@@ -126,7 +126,7 @@ def test_impute_tells_samples_with_equal_totals_apart():
     """Shares and rankings all have the same total, which so says nothing of which sample is which."""
     nan = np.nan
     data = np.array([[1, 2, 3, nan], [3, nan, 2, 1], [1, 1, nan, 4], [nan, 3, 2, 1], [4, 1, 1, nan]])
-    fit = factorize(data, 1, tol=1e-10)
+    fit = factorize(data, 1, tol=1e-10, shrinkage=0)
     assert_allclose(fit.impute(data[::-1]), fit.impute(data)[::-1], rtol=1e-3)
 
 
@@ -146,10 +146,3 @@ def test_weights_beyond_the_range_of_float32_data(size):
     data, weights = DATA.astype(np.float32), np.random.default_rng(0).uniform(1, 2, DATA.shape)
     plain, scaled = (factorize(data, 2, cell_weights=weights * each) for each in (1, size))
     assert scaled.loss / size == pytest.approx(plain.loss, rel=1e-3)
-
-
-def test_wild_predictions_are_reported():
-    rng = np.random.default_rng(0)
-    data = np.where(rng.random((60, 40)) < 0.2, rng.poisson(4 * low_rank((60, 40), 3)), np.nan)
-    with pytest.warns(UserWarning, match="too few for this rank"):
-        factorize(data, 4, divergence="kl", tol=1e-4)

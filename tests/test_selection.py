@@ -15,9 +15,9 @@ import nnfactor
 from nnfactor.data.factor import Factor
 from nnfactor.data.intake import Input
 from nnfactor.data.prepared import Data
+from nnfactor.fit.held_out import Split, mean_and_error
 from nnfactor.fit.stability import cophenetic_correlation
 from nnfactor.selection.consistency import core_consistency
-from nnfactor.selection.held_out import Split, mean_and_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::nnfactor.ConvergenceWarning")
 

@@ -116,10 +116,10 @@ def test_the_objective_never_rises(request_):
     fit = attempt(arguments, callback=lambda sweep: steps.append(reference.factors_of(sweep.result())))
     if fit is None or not steps:
         return
-    problem = reference.problem_of(fit, data, arguments["labels"], arguments["cell_weights"])
+    problem = reference.problem_of(fit, data, *map(arguments.get, ("labels", "cell_weights", "fixed")))
     values = np.array([problem.objective(factors) for factors in steps])
     relative, absolute = rounding(problem, steps[0], arguments)
-    if problem.penalties and not problem.raw:
+    if (problem.penalties or problem.shrinkage) and not problem.raw:
         absolute *= max(1, values[0] / (problem.loss(steps[0]) or 1))
     assert (np.diff(values) <= relative * np.abs(values[:-1]) + absolute).all()
 

@@ -63,7 +63,7 @@ def fit_options(args: Namespace, data: Named) -> dict[str, Any]:
             "--flatten needs the samples along the first mode; leave out one of it and --sample-mode"
         )
     names = "init", "n_init", "random_state", "solver", "scale", "max_iter", "tol", "progress", "n_threads"
-    options = given(args, *names) | {
+    options = given(args, *names, "shrinkage") | {
         "sample_mode": sample_mode,
         "penalty": _penalties(args.penalty or [], data.axes),
         "labels": _labels(args, data, sample_mode),

@@ -88,6 +88,7 @@ def _model(sub: argparse.ArgumentParser) -> Any:
     add("--seed", dest="random_state", type=int, metavar="N", help="the seed of the starts (default: 0)")
     add("--solver", choices=("auto", "mu"), help="mu is the plain multiplicative update")
     add("--scale", choices=("auto", "raw"), help="raw takes data and strengths in their own units")
+    add("--shrinkage", type=float, metavar="S", help="0 for none (default: as missing cells require)")
     add("--max-iter", type=int, metavar="N", help="the most sweeps")
     add("--tol", type=float, help="stop once a sweep gains less than this share")
     add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal, after 2 s")

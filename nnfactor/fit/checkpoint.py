@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from nnfactor import _arguments as arguments
 from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.prepared import Data
 from nnfactor.kernels.cells import Rule
@@ -50,6 +51,8 @@ class Checkpoint:
             for name, value in settings.items()
             if name != "max_iter"
         } | {"divergence": _digest([data.divergence.parameters, data.divergence, data.rule.key])}
+        self.shrinkage: float | None = None
+        """The strength that the saved starts were run with, if there are any."""
         self._starts = self._read(settings["max_iter"]) if self._path.exists() else {}
         self._lock, self._due, self._unsaved, self._has_saved = threading.Lock(), 0.0, False, False
 
@@ -60,6 +63,7 @@ class Checkpoint:
         """Take in a sweep. Each start's own thread may call this."""
         with self._lock:
             self._starts[start], self._unsaved = Saved(run.state, run.history), True
+            self.shrinkage = run.problem.shrinkage
             if time.monotonic() >= self._due:
                 self._save()
 
@@ -73,7 +77,7 @@ class Checkpoint:
 
     def _save(self) -> None:
         began = time.monotonic()
-        header: dict[str, Any] = {"settings": self._settings, "starts": {}}
+        header: dict[str, Any] = {"settings": self._settings, "shrinkage": self.shrinkage, "starts": {}}
         arrays = {"data": self._sketch}
         for start, (state, history) in self._starts.items():
             counters = {name: np.asarray(getattr(state, name)).tolist() for name in _COUNTERS}
@@ -93,7 +97,8 @@ class Checkpoint:
     def _read(self, max_iter: int) -> dict[int, Saved]:
         header, arrays = read_archive(self._path, KIND, VERSION)
         try:
-            sketch, settings = arrays["data"], header["settings"]
+            sketch, settings = arrays["data"], {"shrinkage": _digest(None), **header["settings"]}
+            self.shrinkage = arguments.shrinkage(header.get("shrinkage", 0), raw=False)
             same_data = sketch.shape == self._sketch.shape and np.allclose(sketch, self._sketch, _ROUNDING, 0)
             changed = [name for name, digest in self._settings.items() if settings[name] != digest]
             if same_data and not changed:

@@ -1,10 +1,10 @@
 """`factorize`: checks a request, runs it and reports on it."""
 
 import contextlib
-import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,13 @@ from nnfactor.fit.progress import Progress
 from nnfactor.fit.request import check_request
 from nnfactor.fit.several import Starts, Sweep, peek_seed
 from nnfactor.fit.stability import best_of
+from nnfactor.fit.tuning import choose_shrinkage
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.plugin import Divergence
 from nnfactor.result.factorization import Factorization
 
 MAX_ITER = 2000
 TOL = 1e-5
-# A model this many times the largest observed cell is taken to have overfitted its missing cells.
-_WILD = 5
 
 
 class ConvergenceWarning(UserWarning):
@@ -39,6 +38,7 @@ def factorize(
     sample_mode: int = 0,
     mask: Any = None,
     cell_weights: Any = None,
+    shrinkage: float | str = "auto",
     fixed: Mapping[int, Any] | None = None,
     init: Any = "auto",
     solver: str = "auto",
@@ -73,6 +73,10 @@ def factorize(
         True where a cell is observed. "stored": cells that sparse data do not store are missing, not zero.
     cell_weights : array, optional
         What each cell's loss is multiplied by.
+    shrinkage : "auto" or float
+        How strongly each factor's rows are drawn towards their mean, which keeps the model sensible in
+        missing cells. "auto" is 0 unless the observed cells are too few for the rank, and is then chosen on
+        held-out cells. It is 0 too under `solver="mu"` or `scale="raw"`.
     fixed : {mode: array of shape (size, columns)}, optional
         The leading columns of those modes' factors, which come back unchanged.
     init : "auto", "random", "svd", list of factors, (weights, factors) or Factorization
@@ -109,6 +113,7 @@ def factorize(
         sample_mode=sample_mode,
         mask=mask,
         cell_weights=cell_weights,
+        shrinkage=shrinkage,
         fixed=fixed,
         init=init,
         solver=solver,
@@ -127,27 +132,17 @@ def factorize(
         if checkpoint is not None:
             seeds = {"n_init": n_init, "random_state": None if random_state is None else peek_seed(rng)}
             keeper = stack.enter_context(Checkpoint(checkpoint, prepared, {**request.settings, **seeds}))
-        starts = Starts(request, request.problem(prepared), n_init, rng, callback, keeper)
-        fit = best_of(starts.fits(stack.enter_context(bar).show))
+        problem, show = request.problem(prepared), stack.enter_context(bar).show
+        saved = keeper.shrinkage if keeper else None
+        strength = choose_shrinkage(problem, request.given, show) if saved is None else saved
+        starts = Starts(request, replace(problem, shrinkage=strength), n_init, rng, callback, keeper)
+        fit = best_of(starts.fits(show))
     if not (fit.converged or starts.stopped or tol == 0):
         warnings.warn(
             f"the fit has not converged after max_iter={max_iter} sweeps; raise max_iter or tol",
             ConvergenceWarning,
             stacklevel=2,
         )
-    for finding in (*fit.findings(), *_overfitted_holes(fit, prepared.survey.largest)):
+    for finding in fit.findings():
         warnings.warn(finding, stacklevel=2)
     return fit
-
-
-def _overfitted_holes(fit: Factorization, largest: float) -> list[str]:
-    if not fit.n_missing:
-        return []
-    peaks = math.prod((factor.max(axis=0) for factor in fit.factors), start=fit.weights.astype(np.float64))
-    if (peak := np.max(peaks)) <= _WILD * largest:
-        return []
-    return [
-        f"the model reaches {peak:.3g}, while no observed cell exceeds {largest:.3g}: the observed cells "
-        'may be too few for this rank. Lower it (see select_rank), or add penalty="frobenius" with '
-        'scale="raw"'
-    ]

@@ -47,6 +47,7 @@ class Request:
             stop_reason=run.verdict or unless_converged,
             divergence=self.divergence,
             penalties=tuple(problem.placements),
+            shrinkage=problem.shrinkage or 0.0,
             sample_mode=problem.sample_mode,
             scale="raw" if problem.raw else "auto",
             unit=problem.data.scale.unit,
@@ -80,6 +81,7 @@ def check_request(
     scale: Any,
     max_iter: Any,
     tol: Any,
+    shrinkage: Any,
 ) -> Request:
     """The arguments are those of `factorize`."""
     given, axes = named_input(data, mask, cell_weights)
@@ -101,6 +103,7 @@ def check_request(
         "raw": raw,
         "max_iter": arguments.whole_number(max_iter, "max_iter"),
         "tol": arguments.tolerance(tol),
+        "shrinkage": arguments.shrinkage(shrinkage, raw),
     }
     if axes:
         _check_order(axes, labels, sample_mode, labelled, init)

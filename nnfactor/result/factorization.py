@@ -34,6 +34,8 @@ class Factorization:
     divergence: Divergence
     penalties: tuple[Placement, ...]
     """Each penalty, with the strength that it had, and the modes that it acted on."""
+    shrinkage: float
+    """The strength with which the factors' rows were drawn towards their mean, or 0."""
     sample_mode: int
     scale: str
     unit: float
@@ -68,15 +70,17 @@ class Factorization:
 
     def __repr__(self) -> str:
         shape, verdict = " x ".join(map(str, self.shape)), "converged" if self.converged else "not converged"
+        penalised = bool(self.penalties or self.shrinkage)
         lines = [
             f"Factorization of rank {self.rank}, shape {shape}, {self.divergence!r}",
-            f"loss {self.loss:.6g}" + f", objective {self.objective:.6g}" * bool(self.penalties),
+            f"loss {self.loss:.6g}" + f", objective {self.objective:.6g}" * penalised,
             f"{verdict} after {self.n_iter} sweeps: {self.stop_reason}",
             *(
                 f"{penalty!r} on mode{'s' * (len(modes) > 1)} {', '.join(map(str, modes))}"
                 for penalty, modes in self.penalties
             ),
             *[f"{self.n_missing} cells were missing"] * bool(self.n_missing),
+            *[f"shrinkage={self.shrinkage:g} drew rows towards their mean"] * bool(self.shrinkage),
         ]
         if self.stability is not None:
             shown = " ".join(f"{value:.2f}" for value in self.stability[:10]) + " ..." * (self.rank > 10)

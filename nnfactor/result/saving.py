@@ -45,6 +45,7 @@ def write_fit(path: str | os.PathLike[str], fit: Factorization) -> None:
             arrays[f"labels{mode}"] = axis.labels
     header = {name: kind(getattr(fit, name)) for name, kind in _SCALARS.items()} | {
         "zero_floor": None if fit.zero_floor is None else float(fit.zero_floor),
+        "shrinkage": float(fit.shrinkage),
         "dead_components": [int(k) for k in fit.dead_components],
         "divergence": describe("divergences", fit.divergence),
         "penalties": [
@@ -75,6 +76,7 @@ def _fields(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, 
         "stability": arrays.get("stability"),
         "unobserved": {mode: arrays[name] for mode in modes if (name := f"unobserved{mode}") in arrays},
         "zero_floor": None if header["zero_floor"] is None else float(header["zero_floor"]),
+        "shrinkage": float(header.get("shrinkage", 0)),
         "dead_components": tuple(map(int, header["dead_components"])),
         "divergence": rebuild("divergences", header["divergence"]),
         "penalties": tuple(

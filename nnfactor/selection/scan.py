@@ -4,7 +4,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ import numpy as np
 from nnfactor import _arguments as arguments
 from nnfactor.data.prepared import Data
 from nnfactor.fit.factorize import factorize
+from nnfactor.fit.held_out import Split, is_splittable, mean_and_error
 from nnfactor.fit.progress import Progress
 from nnfactor.fit.request import Request, check_request
 from nnfactor.fit.several import Starts, peek_seed
 from nnfactor.fit.stability import best_of, cophenetic_correlation
+from nnfactor.fit.tuning import choose_shrinkage
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.result.factorization import Factorization
 from nnfactor.selection.consistency import core_consistency
-from nnfactor.selection.held_out import Split, check_splittable, mean_and_error
 
 # Small data are split again, up to a few times, until about this many cells have been held out.
 _ENOUGH_HELD, _MOST_SPLITS = 500, 3
@@ -83,7 +84,11 @@ def select_rank(
         raise ValueError(f"held_out must be a share of the cells above 0 and up to 0.5, not {held_out!r}")
     n_splits = None if n_splits is None else arguments.whole_number(n_splits, "n_splits")
     requests = [check_request(data, rank, n_init=n_init, **_with_defaults(options)) for rank in ranks]
-    check_splittable(requests[0].given)
+    if not is_splittable(requests[0].given):
+        raise TypeError(
+            "cells cannot be held out of a Dask array with sparse blocks; "
+            "pass data.compute(), or that of a part of it, which stays sparse"
+        )
     rng = arguments.generator(random_state)
     with limit_threads(arguments.threads(n_threads)):
         table, rank = _scan(requests, held_out, n_splits, n_init, peek_seed(rng), progress)
@@ -106,7 +111,7 @@ def _scan(
             "to score or to fit; change held_out or n_splits"
         )
     with Progress(progress, len(ranks) * n_splits * n_init * requests[0].settings["max_iter"]) as bar:
-        rows = [_score(request, splits, n_init, seed, bar) for request in requests]
+        rows = [_score(request, whole, splits, n_init, seed, bar) for request in requests]
     table = {"rank": ranks} | {name: np.array([row[name] for row in rows]) for name in rows[0]}
     return table, _choose(table, _NEGLIGIBLE * _per_cell(whole.typical_loss * whole.loss_unit, whole))
 
@@ -135,12 +140,16 @@ def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
     return defaults | options
 
 
-def _score(request: Request, splits: list[Split], n_init: int, seed: int, bar: Progress) -> dict[str, float]:
+def _score(
+    request: Request, whole: Data, splits: list[Split], n_init: int, seed: int, bar: Progress
+) -> dict[str, float]:
     """One rank's row of the table, from the best start on each split."""
+    strength = choose_shrinkage(request.problem(whole), request.given, bar.show, splits[0])
     losses, rows = [], []
     for number, split in enumerate(splits):
         rng, training = np.random.default_rng([seed, number, 2]), split.training
-        fits = Starts(request, request.problem(training), n_init, rng).fits(bar.show)
+        problem = replace(request.problem(training), shrinkage=strength)
+        fits = Starts(request, problem, n_init, rng).fits(bar.show)
         bar.bank(n_init * request.settings["max_iter"])
         fit = best_of(fits)
         losses += split.losses(fit)

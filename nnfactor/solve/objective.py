@@ -36,9 +36,16 @@ class Objective:
     """A divergence on data, with any penalties, over factors whose first `fixed[mode]` columns stay put."""
 
     def __init__(
-        self, data: Data, rank: int, fixed: Sequence[int], penalties: Penalties | None = None
+        self,
+        data: Data,
+        rank: int,
+        fixed: Sequence[int],
+        penalties: Penalties | None = None,
+        interior: bool = False,
     ) -> None:
         self.data, self.rank, self.fixed, self.penalties = data, rank, fixed, penalties
+        self.interior = interior
+        """Whether a penalty is infinite at zeros."""
         self.free_modes = [mode for mode, count in enumerate(fixed) if count < rank]
         self.raw = penalties is not None and penalties.raw
         self.by_grams = data.divergence.quadratic and data.survey.complete

@@ -12,6 +12,7 @@ from nnfactor.solve.finish import Model, tidy, to_model
 from nnfactor.solve.loop import Solver, State
 from nnfactor.solve.objective import Objective
 from nnfactor.solve.penalties import Penalties, Placement, RawPenalties, ShapePenalties
+from nnfactor.solve.shrinkage import priors
 from nnfactor.solve.starts import Supplied, start
 
 # A raw objective that has fallen this far below zero, against the loss of no fit at all, is unbounded.
@@ -33,6 +34,8 @@ class Problem:
     raw: bool
     max_iter: int
     tol: float
+    shrinkage: float | None
+    """None until its strength has been chosen."""
 
     def __post_init__(self) -> None:
         for mode, columns in self.fixed.items():
@@ -49,11 +52,13 @@ class Problem:
         data = self.data
         penalties: Penalties | None = None
         classes = {} if self.classes is None else {self.sample_mode: self.classes}
+        placements = [*self.placements, *priors(data, self.rank, self.fixed_counts, self.shrinkage or 0.0)]
         if self.placements and self.raw:
             penalties = RawPenalties(self.placements, data, classes, self.sample_mode, self.fixed_counts)
-        elif any(placement.penalty.strength for placement in self.placements):
-            penalties = ShapePenalties(self.placements, data, self.rank, classes)
-        return Solver(Objective(data, self.rank, self.fixed_counts, penalties), self.accelerated)
+        elif any(placement.penalty.strength for placement in placements):
+            penalties = ShapePenalties(placements, data, self.rank, classes)
+        objective = Objective(data, self.rank, self.fixed_counts, penalties, interior=bool(self.shrinkage))
+        return Solver(objective, self.accelerated)
 
 
 def _check_reach(data: Data, mode: int, columns: np.ndarray) -> None:

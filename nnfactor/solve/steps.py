@@ -123,8 +123,10 @@ class Hals:
 
     @staticmethod
     def applies(objective: Objective) -> bool:
-        """Missing cells are filled from the model, which is slow where they are many."""
-        return objective.data.divergence.quadratic and objective.data.coverage >= 0.5
+        """Missing cells are filled from the model, which is slow where they are many. It steps to zeros."""
+        return (
+            objective.data.divergence.quadratic and objective.data.coverage >= 0.5 and not objective.interior
+        )
 
     def __call__(
         self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int

@@ -20,6 +20,7 @@ from nnfactor.data.storage import Storage
 from nnfactor.data.stored import Coordinates, cell_numbers, joined, picked
 from nnfactor.data.tiling import Place, block_shape, shape_of, tile
 from nnfactor.result.factorization import Factorization
+from nnfactor.solve.finish import Model
 
 # More held-out cells than this would cost memory and add nothing to the score.
 MOST_HELD = 2**21
@@ -38,12 +39,8 @@ class Stratum(NamedTuple):
     """Each cell's own weight, times the number of the data's cells that it stands for."""
 
 
-def check_splittable(given: Input) -> None:
-    if checks.has_sparse_chunks(given.array):
-        raise TypeError(
-            "cells cannot be held out of a Dask array with sparse blocks; "
-            "pass data.compute(), or that of a part of it, which stays sparse"
-        )
+def is_splittable(given: Input) -> bool:
+    return not checks.has_sparse_chunks(given.array)
 
 
 class Split:
@@ -60,11 +57,11 @@ class Split:
         self.training = Data(storage, data.divergence, data.result_dtype, data.scale)
         self._floor = _FLOOR * data.mean, [means[:, None] / data.mean for means in data.slice_means]
 
-    def losses(self, fit: Factorization) -> list[tuple[np.ndarray, np.ndarray]]:
+    def losses(self, fit: Factorization | Model) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each stratum, the loss of each cell in the data's units, and its weight."""
         return [(self._losses(fit, stratum), stratum.weights) for stratum in self.strata]
 
-    def _losses(self, fit: Factorization, stratum: Stratum) -> np.ndarray:
+    def _losses(self, fit: Factorization | Model, stratum: Stratum) -> np.ndarray:
         scale, values = self.training.scale, stratum.values.astype(np.float64)
         model = _model_at(fit.weights, fit.factors, stratum.coordinates) / scale.unit
         floor = _model_at([self._floor[0]], self._floor[1], stratum.coordinates)

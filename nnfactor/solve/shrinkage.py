@@ -1,0 +1,97 @@
+"""The prior that holds a model down in missing cells, where the observed ones are too few to do so.
+
+Each row of a factor is drawn towards the mean row: in its mix of components and, as far as the data's slices
+are alike in size, in its size too. It is a term of the auto objective, so it fades as the fit becomes exact.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnfactor.data.prepared import Data
+from nnfactor.plugin import Divergence, Evaluate, Mode, Penalty, Terms
+from nnfactor.solve.penalties import Placement
+
+MILD = 2.0
+"""The strength where none can be measured."""
+# Limits on (parameters per observed cell) * (missing cells per observed cell): of the data, and of a slice.
+_MOST_EXPOSURE, _MOST_SLICE_EXPOSURE = 0.15, 0.75
+# Keeps the logarithm of a zero finite.
+_TINY = 1e-9
+
+
+@dataclass(frozen=True)
+class Prior(Penalty):
+    """f(V) = the sum of log(s / v) + evenness * (s - 1 - log s) over the entries v, where s is the mean of
+    v's row. At evenness 1, that is a gamma prior with mean one on each entry.
+    """
+
+    evenness: float
+    norm = "mean"
+
+    def bind(self, mode: Mode) -> Evaluate:
+        return self.terms
+
+    def terms(self, shapes: np.ndarray) -> Terms:
+        shapes = shapes + _TINY
+        sizes, rank = shapes.mean(axis=1, keepdims=True), shapes.shape[1]
+        of_sizes = (1 - self.evenness) * np.log(sizes) + self.evenness * (sizes - 1)
+        value = rank * of_sizes.sum(dtype=np.float64) - np.log(shapes).sum(dtype=np.float64)
+        return Terms(float(value), 1 / shapes, (1 - self.evenness) / sizes + self.evenness)
+
+
+def evenness(sizes: np.ndarray, divergence: Divergence) -> float:
+    """How far slices of these positive sizes may be drawn to one size: from 0 (audio) to 1 (ratings).
+
+    It is their geometric over their arithmetic mean, as far as the divergence minds small cells at all.
+    """
+    degree = 1 if divergence.homogeneity is None else divergence.homogeneity
+    gap = -np.log(sizes / sizes.mean(dtype=np.float64)).mean() if len(sizes) else 0.0
+    return math.exp(-max(gap, 0.0) * min(max(1 - degree / 2, 0), 1))
+
+
+def priors(data: Data, rank: int, fixed: Sequence[int], strength: float) -> list[Placement]:
+    """One for each free mode. With N observed cells, they add about `strength` * f to N / 2 * log(loss)."""
+    placements = []
+    for mode, (totals, _) in enumerate(data.survey.slices):
+        if strength and fixed[mode] < rank:
+            # The auto objective divides f by twice the number of entries.
+            weight = 4 * strength * rank * len(totals) / observed_cells(data)
+            even = evenness(data.slice_means[mode][totals > 0], data.divergence)
+            placements.append(Placement(Prior(even, strength=weight), (mode,)))
+    return placements
+
+
+def observed_cells(data: Data) -> int:
+    return math.prod(data.shape) - data.survey.missing
+
+
+def is_thin(data: Data, rank: int, fixed: Sequence[int]) -> bool:
+    """Whether so many cells are missing, and so few observed for each parameter, that a fit may overfit."""
+    sizes = [np.count_nonzero(weights) for _, weights in data.survey.slices]
+    parameters = sum((rank - count) * int(size) for count, size in zip(fixed, sizes, strict=True))
+    return bool(_exposure(parameters, observed_cells(data), math.prod(map(int, sizes))) > _MOST_EXPOSURE)
+
+
+def has_thin_slices(data: Data, rank: int, fixed: Sequence[int]) -> bool:
+    """Whether that is so of some slice. Under uneven weights, the survey does not count a slice's cells."""
+    if not (data.survey.missing and math.isclose(data.cells, observed_cells(data), rel_tol=1e-6)):
+        return False
+    counts = [weights[weights > 0] * data.rule.weight_scale for _, weights in data.survey.slices]
+    cells = math.prod(map(len, counts))
+    return any(
+        thin_slices(rank - first, count, cells // len(count)).any()
+        for first, count in zip(fixed, counts, strict=True)
+    )
+
+
+def thin_slices(parameters: int, observed: np.ndarray, cells: int) -> np.ndarray:
+    """Which slices of `cells` cells each, with these counts of `observed` ones, need the prior."""
+    return _exposure(parameters, observed, cells) > _MOST_SLICE_EXPOSURE
+
+
+def _exposure(parameters: int, observed: Any, cells: int) -> Any:
+    return parameters / observed * (float(cells) / observed - 1)

@@ -1,0 +1,179 @@
+"""Where most cells are missing, the default fit predicts them well, and elsewhere it is the plain fit."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nnfactor
+import reference
+from benchmarks.holes import ratings
+from nnfactor import factorize, select_rank
+from nnfactor.solve.shrinkage import Prior
+from reference import DIVERGENCES, low_rank, model_of, relative_error
+
+COMMON = ["frobenius", "kl", "is"]
+
+
+def seen_cells(shape, share, seed=1):
+    return np.random.default_rng(seed).random(shape) < share
+
+
+def stored(data, seen):
+    return scipy.sparse.coo_array((data[seen], np.nonzero(seen)), data.shape)
+
+
+def error(model, data, cells):
+    return np.sqrt(np.mean((model - data)[cells] ** 2))
+
+
+MEANS = 4 * low_rank((60, 40), 3)
+COUNTS = np.random.default_rng(0).poisson(MEANS).astype(float)
+SEEN = seen_cells(COUNTS.shape, 0.2)
+HOLED = np.where(SEEN, COUNTS, np.nan)
+RATINGS = ratings(np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", ["frobenius", "kl"])
+def test_counts_with_most_cells_missing(name, seed):
+    seen = seen_cells(COUNTS.shape, 0.2, seed)
+    model = model_of(factorize(COUNTS, 3, divergence=name, mask=seen))
+    assert model.max() < 1.5 * COUNTS.max()
+    assert error(model, COUNTS, ~seen) < error(COUNTS[seen].mean(), COUNTS, ~seen)
+
+
+@pytest.mark.parametrize("name", DIVERGENCES)
+def test_every_divergence_beats_the_mean(name):
+    data = MEANS * np.random.default_rng(0).gamma(25, 1 / 25, MEANS.shape)
+    model = model_of(factorize(data, 3, divergence=DIVERGENCES[name], mask=SEEN))
+    assert error(model, MEANS, ~SEEN) < 0.6 * error(data[SEEN].mean(), MEANS, ~SEEN)
+
+
+@pytest.mark.parametrize("long_tailed", [False, True])
+def test_ratings(long_tailed):
+    habits = np.random.default_rng(0).lognormal(0, 1.1, (len(RATINGS), 1)) if long_tailed else 1
+    seen = seen_cells(RATINGS.shape, 0.05 * habits)
+    seen[:, 0] = True
+    model, rank_one = (
+        model_of(factorize(stored(RATINGS, seen), rank, mask="stored", shrinkage=shrinkage))
+        for rank, shrinkage in ((10, "auto"), (1, 0))
+    )
+    assert model.min() > 0 and model.max() < 8
+    assert error(model, RATINGS, ~seen) < (0.95 if long_tailed else 1.01) * error(rank_one, RATINGS, ~seen)
+
+
+def test_noise_is_predicted_by_its_mean():
+    data, seen = np.random.default_rng(0).integers(1, 6, (200, 150)), seen_cells((200, 150), 0.08)
+    model = model_of(factorize(data, 10, mask=seen))
+    assert error(model, data, ~seen) < 1.05 * data.std()
+
+
+@pytest.mark.parametrize(("shape", "share"), [((100, 80), 0.2), ((60, 40), 0.3), ((15, 12, 10), 0.2)])
+@pytest.mark.parametrize("name", COMMON)
+def test_exact_data_are_still_completed(name, shape, share):
+    data, seen = low_rank(shape, 3), seen_cells(shape, share)
+    fit = factorize(data, 3, divergence=name, mask=seen)
+    assert fit.shrinkage and relative_error(model_of(fit)[~seen], data[~seen]) < 0.01
+
+
+def test_a_few_rows_with_fewer_cells_than_the_rank():
+    seen = seen_cells(RATINGS.shape, 0.9)
+    seen[:40] = np.random.default_rng(0).random((40, RATINGS.shape[1])).argsort(axis=1) < 5
+    model = model_of(factorize(RATINGS, 10, mask=seen))[:40]
+    assert error(model, RATINGS[:40], ~seen[:40]) < error(RATINGS.mean(axis=0), RATINGS[:40], ~seen[:40])
+
+
+def test_faces(data_dir):
+    faces = np.load(data_dir / "orl.npz")["images"][::2, ::4, ::4]
+    seen = seen_cells(faces.shape, 0.05)
+    model, rank_one = (model_of(factorize(faces, rank, mask=seen)) for rank in (20, 1))
+    assert error(model, faces, ~seen) < 0.95 * error(rank_one, faces, ~seen)
+
+
+@pytest.mark.parametrize("share", [0.7, 0.9])
+@pytest.mark.parametrize("name", COMMON)
+def test_well_observed_data_get_the_plain_fit(name, share):
+    options = {"divergence": name, "mask": seen_cells(COUNTS.shape, share), "max_iter": 20, "tol": 0}
+    fit, plain = factorize(COUNTS, 3, **options), factorize(COUNTS, 3, shrinkage=0, **options)
+    assert fit.shrinkage == 0 and fit.objective == fit.loss and "shrinkage" not in repr(fit)
+    assert_array_equal(fit.history, plain.history)
+
+
+@pytest.mark.parametrize("options", [{"shrinkage": 0}, {"solver": "mu"}, {"scale": "raw"}])
+def test_the_plain_fit_can_be_asked_for(options):
+    fit = factorize(HOLED, 3, max_iter=300, tol=0, **options)
+    assert fit.shrinkage == 0 and fit.objective == fit.loss < 0.8 * factorize(HOLED, 3).loss
+
+
+@pytest.mark.parametrize("name", COMMON)
+def test_the_objective_is_the_documented_one_and_falls(name):
+    fits = []
+    options = {
+        "shrinkage": 3,
+        "max_iter": 30,
+        "tol": 0,
+        "callback": lambda sweep: fits.append(sweep.result()),
+    }
+    factorize(HOLED + 1, 3, divergence=name, **options)
+    problem = reference.problem_of(fits[-1], HOLED + 1, None, None)
+    values = [problem.objective(reference.factors_of(fit)) for fit in fits]
+    assert_allclose(fits[-1].history, values, rtol=1e-6)
+    assert (np.diff(values) < 0).all()
+
+
+@pytest.mark.parametrize("evenness", [0, 0.3, 1])
+def test_the_priors_terms_are_its_gradient(evenness):
+    terms, (point, way) = Prior(evenness).terms, np.random.default_rng(0).random((2, 7, 3))
+    slope = (terms(point + 1e-7 * way).value - terms(point - 1e-7 * way).value) / 2e-7
+    assert np.sum((terms(point).denominator - terms(point).numerator) * way) == pytest.approx(slope)
+
+
+def test_units_and_the_way_of_marking_holes_never_matter():
+    wanted = factorize(HOLED, 3, divergence="kl")
+    for unit, data, options in (
+        (2.0**-80, HOLED, {}),
+        (2.0**80, COUNTS, {"mask": SEEN}),
+        (1, COUNTS, {"cell_weights": 2.0**-30 * SEEN}),
+    ):
+        fit = factorize(unit * data, 3, divergence="kl", **options)
+        assert fit.shrinkage == wanted.shrinkage
+        assert_allclose(model_of(fit) / unit, model_of(wanted), rtol=1e-5)
+
+
+def test_it_is_shown_saved_and_can_be_repeated(tmp_path):
+    fit = factorize(HOLED, 3)
+    assert f"shrinkage={fit.shrinkage:g}" in repr(fit) and fit.objective > fit.loss
+    fit.save(tmp_path / "fit.npz")
+    assert repr(nnfactor.load(tmp_path / "fit.npz")) == repr(fit)
+    assert_array_equal(factorize(HOLED, 3, shrinkage=fit.shrinkage).history, fit.history)
+
+
+def test_a_checkpoint_keeps_the_strength(tmp_path, monkeypatch):
+    options = {"tol": 0, "checkpoint": tmp_path / "state"}
+    wanted = factorize(HOLED, 3, max_iter=20, tol=0)
+    factorize(HOLED, 3, max_iter=7, **options)
+    monkeypatch.delattr("nnfactor.fit.tuning._search")
+    resumed = factorize(HOLED, 3, max_iter=20, **options)
+    assert resumed.shrinkage == wanted.shrinkage > 0
+    assert_array_equal(resumed.history, wanted.history)
+    with pytest.raises(ValueError, match="another shrinkage"):
+        factorize(HOLED, 3, shrinkage=0, **options)
+
+
+def test_select_rank_with_most_cells_missing():
+    data = low_rank((100, 80), 3, noise=0.01)
+    scan = select_rank(data, range(1, 6), mask=seen_cells(data.shape, 0.25), n_init=1)
+    assert scan.rank == 3 and scan.best.shrinkage
+    assert scan.table["held_out_loss"].argmax() == 0
+
+
+@pytest.mark.parametrize("value", [-1, np.nan, np.inf, True, None, "none", [1]])
+def test_a_bad_strength_is_refused(value):
+    with pytest.raises(ValueError, match="shrinkage must be"):
+        factorize(HOLED, 3, shrinkage=value)
+
+
+def test_the_raw_objective_takes_none():
+    with pytest.raises(ValueError, match='leave out scale="raw"'):
+        factorize(HOLED, 3, shrinkage=1, scale="raw")
