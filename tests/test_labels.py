@@ -170,7 +170,10 @@ def test_one_rule_of_order_holds_for_every_argument(argument, index, refused):
 @pytest.mark.parametrize(
     "labels",
     [
-        *(["a", gap, "a"] for gap in (None, np.nan, np.float32("nan"), pd.NA, pd.NaT, np.datetime64("NaT"))),
+        *(
+            ["a", gap, "a"]
+            for gap in (None, np.nan, np.float32("nan"), pd.NA, pd.NaT, np.datetime64("NaT", "D"))
+        ),
         *(pd.Series([1, None, 1], dtype=kind) for kind in ("Int64", "boolean", "string", "category", float)),
         pd.to_datetime(["2024", None, "2024"]),
         np.array(["2024", "NaT", "2024"], "M8[ns]"),
