@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,16 @@ from benchmarks.sweep_fits import Row, sizes, warm_seconds
 Pair = tuple[str, Callable[[], Any], str, Callable[[], Any]]
 """A feature's name and call, then the peer's."""
 
+_SOLVERS = {"frobenius": (2, "cd"), "kl": (1, "mu"), "is": (0, "mu")}
+_HARD_BATCHES = {
+    "rank300": ((400, 500), 300, inputs.noisy),
+    "wide": ((24, 100_000), 20, inputs.noisy),
+    "float32": ((900, 500), 12, functools.partial(inputs.noisy, dtype=np.float32)),
+    "sparse": ((4000, 3000), 20, functools.partial(inputs.counts, draws=240_000)),
+}
+# After a call, a library's idle threads spin for about this long, and hold up the next library's.
+_SPIN_SECONDS = 0.15
+
 
 def features(options: Options) -> Iterator[Row]:
     for size, shape, rank in sizes(options):
@@ -24,10 +35,44 @@ def features(options: Options) -> Iterator[Row]:
             groups = _methods(data, rank, Path(folder)), _estimators(data, rank, options.threads)
             for name, ours, peer, theirs in (pair for group in groups for pair in group):
                 yield Row(f"{name}-{size}", shape, peer, functools.partial(_both, ours, theirs))
+    for kind, (shape, rank, draw) in () if options.quick else _HARD_BATCHES.items():
+        for name in ("frobenius", "kl") if kind == "sparse" else _SOLVERS:
+            measure = functools.partial(
+                _hard_batch, functools.partial(draw, shape), rank, name, options.threads
+            )
+            yield Row(f"transform-batch-{name}-{kind}", shape, "scikit-learn", measure)
 
 
 def _both(ours: Callable[[], Any], theirs: Callable[[], Any]) -> tuple[float, float]:
-    return warm_seconds(ours), warm_seconds(theirs)
+    return _settled_seconds(ours), _settled_seconds(theirs)
+
+
+def _settled_seconds(call: Callable[[], Any]) -> float:
+    time.sleep(_SPIN_SECONDS)
+    return warm_seconds(call)
+
+
+def _hard_batch(draw: Callable[[], Any], rank: int, name: str, threads: int) -> tuple[float, float]:
+    data = draw()
+    fit = nnfactor.factorize(
+        data, rank, divergence=name, max_iter=30, tol=0, n_threads=threads, progress=False
+    )
+    peer = _peer_with_basis(fit, name)
+    return _both(lambda: fit.transform(data, n_threads=threads), lambda: peer.transform(data))
+
+
+def _peer(rank: int, name: str) -> Any:
+    from sklearn.decomposition import NMF
+
+    beta, solver = _SOLVERS[name]
+    return NMF(rank, beta_loss=beta, solver=solver, random_state=0)
+
+
+def _peer_with_basis(fit: nnfactor.Factorization, name: str) -> Any:
+    peer = _peer(fit.rank, name)
+    peer.components_ = fit.factors[1].T * np.sqrt(fit.weights)[:, None]
+    peer.n_components_, peer.n_features_in_ = peer.components_.shape
+    return peer
 
 
 def _methods(data: np.ndarray, rank: int, folder: Path) -> Iterator[Pair]:
@@ -74,18 +119,18 @@ def _estimators(data: np.ndarray, rank: int, threads: int) -> Iterator[Pair]:
     def beside(name: str, ours: Any, theirs: Any, samples: np.ndarray) -> Pair:
         return name, lambda: ours(samples), "scikit-learn", lambda: theirs(samples)
 
-    for name, beta, solver in (("frobenius", 2, "cd"), ("kl", 1, "mu")):
+    for name in ("frobenius", "kl"):
         ours = functools.partial(
             nnfactor.factorize, rank=rank, divergence=name, n_threads=threads, progress=False
         )
         estimator = functools.partial(NTF, rank, divergence=name, n_threads=threads, progress=False)
-        peer = functools.partial(NMF, rank, beta_loss=beta, solver=solver, random_state=0)
+        peer = functools.partial(_peer, rank, name)
         yield beside(f"default-call-{name}", ours, peer().fit_transform, data)
         yield beside(f"estimator-fit-{name}", estimator().fit_transform, peer().fit_transform, data)
         # Both transform against the same basis, learned from a few samples.
         few = data[:200]
-        fit, fitted, theirs = ours(few), estimator().fit(few), peer().fit(few)
-        theirs.components_ = fit.factors[1].T * np.sqrt(fit.weights)[:, None]
+        fit, fitted = ours(few), estimator().fit(few)
+        theirs = _peer_with_basis(fit, name)
         for batch, samples in (("batch", data), ("one", data[-1:])):
             yield beside(f"transform-{batch}-{name}", fit.transform, theirs.transform, samples)
             yield beside(f"estimator-transform-{batch}-{name}", fitted.transform, theirs.transform, samples)
