@@ -224,7 +224,7 @@ def test_real_sparse_files(data_dir):
     assert (cells.values.shape, cells.values.nnz, cells.values.tocsr()[0, 457]) == ((1107, 507), 23866, 3)
     assert [axis.labels[0] for axis in cells.axes] == ["AAACCCAAGGAGAGTA-1", "CH507-9B2.2"]
     flights = read(data_dir / "flights4.tns.gz").values
-    assert (flights.shape, flights.nnz, flights.sum()) == ((53, 20, 105, 16), 54437, 336776)
+    assert (flights.shape, flights.nnz, flights.data.sum()) == ((53, 20, 105, 16), 54437, 336776)
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".npz", ".mat", ".h5", ".mtx", ".mtx.gz", ".tns.gz", ".xlsx"])

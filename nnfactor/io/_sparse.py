@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections import Counter
 from itertools import filterfalse, islice
 from pathlib import Path
@@ -111,7 +112,9 @@ def read_frostt(path: Path) -> Named:
         raise ValueError(f"{layout}, but the first is {' '.join(first)!r}")
     line = np.dtype([("index", np.int64, (len(first) - 1,)), ("value", np.float64)])
     try:
-        cells = np.loadtxt(path, dtype=line, ndmin=1, encoding="utf-8-sig")
+        # Older NumPy only warns as it reads the index 1.5 as 1.
+        with warnings.catch_warnings(action="error", category=DeprecationWarning):
+            cells = np.loadtxt(path, dtype=line, ndmin=1, encoding="utf-8-sig")
     except ValueError as error:
         raise ValueError(f"{layout}: {str(error).partition(';')[0]}") from error
     indices = tuple(index - 1 for index in cells["index"].T)
