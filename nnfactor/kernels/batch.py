@@ -7,7 +7,8 @@ import numpy as np
 from nnfactor.kernels.newton import VECTORS, Loss, descend
 from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.quadratic import SPARE_ROWS, minimize
-from nnfactor.kernels.sample import COPIES, TILE, Basis, Sample, fill, fill_dense
+from nnfactor.kernels.routine import link
+from nnfactor.kernels.sample import COPIES, TILE, Basis, Sample, fill
 from nnfactor.kernels.simd import aligned_empty
 from nnfactor.kernels.threads import workers_for
 
@@ -20,6 +21,7 @@ _FLOAT = np.dtype(np.float64)
 
 def quadratic_minima(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """For each row t of `targets`, the p >= 0 that minimises p'Mp / 2 - t'p."""
+    link(minimize)
     (count, size), points = targets.shape, np.zeros(targets.shape)
     work = size**2 * (size + 100) * np.arange(1, count + 1)
     workers = min(workers_for(work[-1]), count)
@@ -45,6 +47,7 @@ def _quadratic_minima(
 
 def newton_minima(basis: Basis, loss: Loss, spans: np.ndarray, means: np.ndarray) -> np.ndarray:
     """The coefficients of samples whose cells run from spans[0] to spans[1], and average `means`."""
+    link(descend)
     rank, lengths = len(loss.sizes), spans[1] - spans[0]
     work = ((lengths + rank + 16) * (2 * rank * (rank + 8) + 256)).cumsum()
     workers, longest = min(workers_for(work[-1]), len(means)), int(lengths.max())
@@ -52,7 +55,7 @@ def newton_minima(basis: Basis, loss: Loss, spans: np.ndarray, means: np.ndarray
     width = longest if shared else min(longest, max(TILE, _OWN_PANEL // rank))
     panels = aligned_empty((1 if shared else workers, rank + 1, _pitch(width)), _FLOAT)
     if shared:
-        fill_dense(workers_for(32 * panels.size), panels[0], longest, tuple(basis))
+        _fill_shared(workers_for(32 * panels.size), panels[0], longest, tuple(basis))
     tiles = aligned_empty((workers, COPIES + 2 * rank, _pitch(TILE)), _FLOAT)
     matrices = aligned_empty((workers, 4, max(rank + SPARE_ROWS, VECTORS), _pitch(rank)), _FLOAT)
     scratch = panels, tiles, matrices, np.empty((workers, 2, _pitch(rank)), np.int64)
@@ -61,6 +64,14 @@ def newton_minima(basis: Basis, loss: Loss, spans: np.ndarray, means: np.ndarray
         samples = spans[0, run], lengths[run], means[run], points[run]
         _newton_minima(workers, tuple(basis), tuple(loss), shared, *samples, *scratch)
     return points
+
+
+@Kernel
+def _fill_shared(
+    worker: int, workers: int, panel: np.ndarray, count: int, basis: tuple[np.ndarray, ...]
+) -> None:
+    cells = share(worker, workers, count)
+    fill(panel, Basis(*basis), 0, cells.start, cells.stop, 0)
 
 
 @Kernel
@@ -84,7 +95,7 @@ def _newton_minima(
     for i in range(worker, len(points), workers):
         sample = Sample(Basis(*basis), firsts[i], lengths[i], panel, tiles[worker])
         if not shared and sample.length <= panel.shape[1]:
-            fill(panel, sample.basis, sample.first, range(sample.length), np.int64(0))
+            fill(panel, sample.basis, sample.first, 0, sample.length, 0)
         descend(sample, Loss(*loss), means[i], points[i], matrices[worker], indices[worker])
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnfactor.kernels.linked import linked
+from nnfactor.kernels.jit import helper
 from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.products import multiply
 from nnfactor.kernels.simd import aligned_empty
@@ -78,12 +78,12 @@ def _share_out(
                     result[j] = cells[j] * (portion if totals[j] > 0 else even)
 
 
-@linked
+@helper
 def _tile_count(values: np.ndarray) -> int:
     return -(-values.shape[0] // _HEIGHT) * -(-values.shape[1] // _WIDTH)
 
 
-@linked
+@helper
 def _place(values: np.ndarray, tile: int) -> tuple[int, int, int, int]:
     """A tile's first row and column, and its height and width."""
     row, column = divmod(tile, -(-values.shape[1] // _WIDTH))

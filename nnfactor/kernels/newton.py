@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnfactor.kernels.linked import linked
+from nnfactor.kernels.jit import helper
 from nnfactor.kernels.quadratic import minimize
+from nnfactor.kernels.routine import Constants, IndexMatrix, Matrices, Matrix, Vector, routine
 from nnfactor.kernels.sample import Sample, add_gradient, add_hessian
 
 # A sample is solved when a step promises less than this share of its loss, or than the loss's rounding.
@@ -27,19 +28,19 @@ _NEW_GRADIENT, _DENOMINATOR, _GRADIENT, _TRIAL, _GOAL, _TARGET, _PACKED, VECTORS
 class Loss(NamedTuple):
     """What the samples' losses have in common."""
 
-    with_value: np.ndarray
-    without_value: np.ndarray
+    with_value: Constants
+    without_value: Constants
     """Sources that give both terms."""
-    zeros: np.ndarray
+    zeros: Matrix
     """Cells that are not stored add c @ zeros[0] and, if it has more rows, c @ zeros[1:] @ c / 2."""
-    sizes: np.ndarray
+    sizes: Vector
     """The mean of each component."""
     quadratic: bool
 
 
-@linked
+@routine
 def descend(
-    sample: Sample, loss: Loss, mean: float, point: np.ndarray, matrices: np.ndarray, indices: np.ndarray
+    sample: Sample, loss: Loss, mean: float, point: Vector, matrices: Matrices, indices: IndexMatrix
 ) -> None:
     """Set `point` to the coefficients of a sample whose cells average `mean`. The rest is scratch."""
     vectors, hessian, chosen, rank = matrices[0], matrices[1], indices[0], len(point)
@@ -75,7 +76,7 @@ def descend(
         while True:
             for k in range(rank):
                 trial[k] = (1 - step) * point[k] + step * goal[k]
-            new_value, new_slope = _evaluate(sample, loss, vectors, np.int64(1)), 0.0
+            new_value, new_slope = _evaluate(sample, loss, vectors, 1), 0.0
             for k in range(rank):
                 new_slope += new_gradient[k] * (goal[k] - point[k])
             # A steep far side means that some cell's model has all but vanished, and would recover slowly.
@@ -94,10 +95,8 @@ def descend(
         signed = loss.quadratic or (step == 1 and -slope < 0.01 * value and patience <= 0)
 
 
-@linked
-def _start(
-    sample: Sample, loss: Loss, mean: float, point: np.ndarray, vectors: np.ndarray
-) -> tuple[float, float]:
+@routine
+def _start(sample: Sample, loss: Loss, mean: float, point: Vector, vectors: Matrix) -> tuple[float, float]:
     """Multiplicative steps from a flat start, while they gain much. Returns the loss and its terms' size."""
     rank, trial, gradient, denominator = (
         len(point),
@@ -109,7 +108,7 @@ def _start(
         trial[k], vectors[_GOAL, k] = mean / (rank * loss.sizes[k]) if loss.sizes[k] > 0 else 0.0, 0.0
     trial[rank], value, scale = mean, math.inf, 0.0
     for turn in range(_MOST_MULTIPLICATIVE):
-        new_value = _evaluate(sample, loss, vectors, np.int64(2))
+        new_value = _evaluate(sample, loss, vectors, 2)
         if turn and not new_value < value:
             break
         gain, value, scale = value - new_value, new_value, 0.0
@@ -123,8 +122,8 @@ def _start(
     return value, scale
 
 
-@linked
-def _evaluate(sample: Sample, loss: Loss, vectors: np.ndarray, outputs: int) -> float:
+@routine
+def _evaluate(sample: Sample, loss: Loss, vectors: Matrix, outputs: int) -> float:
     """The loss at the trial. It also sets the gradient there and, with two `outputs`, the denominator."""
     zeros, trial, value = loss.zeros, vectors[_TRIAL], 0.0
     for k in range(zeros.shape[1]):
@@ -136,7 +135,7 @@ def _evaluate(sample: Sample, loss: Loss, vectors: np.ndarray, outputs: int) -> 
     return value + add_gradient(sample, loss.with_value, trial, vectors[:outputs, : zeros.shape[1]])
 
 
-@linked
+@helper
 def _choose(chosen: np.ndarray, point: np.ndarray, gradient: np.ndarray, everything: bool) -> int:
     """List the components that are in use or want to be, or all if those are most. Returns how many."""
     size = 0
@@ -151,7 +150,7 @@ def _choose(chosen: np.ndarray, point: np.ndarray, gradient: np.ndarray, everyth
     return len(point)
 
 
-@linked
+@helper
 def _is_incomplete(chosen: np.ndarray, point: np.ndarray, gradient: np.ndarray) -> bool:
     """Whether a component that is not among the `chosen`, which ascend, wants to be used."""
     passed = 0
@@ -163,21 +162,21 @@ def _is_incomplete(chosen: np.ndarray, point: np.ndarray, gradient: np.ndarray) 
     return False
 
 
-@linked
+@helper
 def _start_hessian(hessian: np.ndarray, zeros: np.ndarray, chosen: np.ndarray) -> None:
     for i in range(len(chosen)):
         for j in range(i + 1):
             hessian[i, j] = zeros[1 + chosen[i], chosen[j]] if len(zeros) > 1 else 0.0
 
 
-@linked
+@routine
 def _aim(
-    point: np.ndarray,
-    sizes: np.ndarray,
+    point: Vector,
+    sizes: Vector,
     mean: float,
     scale: float,
-    matrices: np.ndarray,
-    indices: np.ndarray,
+    matrices: Matrices,
+    indices: IndexMatrix,
     size: int,
 ) -> tuple[float, float, bool]:
     """Set the goal to the model's minimum, searching from the last goal.
@@ -212,7 +211,7 @@ def _aim(
     return slope, curvature, gentle
 
 
-@linked
+@helper
 def _dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
     total = 0.0
     for i in range(size):
@@ -220,7 +219,7 @@ def _dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
     return total
 
 
-@linked
+@helper
 def _copy(out: np.ndarray, values: np.ndarray, size: int) -> None:
     for i in range(size):
         out[i] = values[i]

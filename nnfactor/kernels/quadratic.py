@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
-from nnfactor.kernels.linked import linked
+from nnfactor.kernels.jit import helper
 from nnfactor.kernels.products import multiply
+from nnfactor.kernels.routine import Indices, Matrix, Vector, routine
 
 # Rows of a workspace beyond the factor's own.
 SPARE_ROWS = 3
@@ -17,10 +18,8 @@ SPARE_ROWS = 3
 _FLAT = 1e-13
 
 
-@linked
-def minimize(
-    matrix: np.ndarray, target: np.ndarray, point: np.ndarray, size: int, work: np.ndarray, order: np.ndarray
-) -> bool:
+@routine
+def minimize(matrix: Matrix, target: Vector, point: Vector, size: int, work: Matrix, order: Indices) -> bool:
     """Move point[:size] from any nonnegative start to the minimum. False if the matrix is not definite."""
     # Row i of `work` is row i of the factor, which belongs to unknown order[i].
     solved, trial, weights = size, size + 1, size + 2
@@ -76,12 +75,12 @@ def minimize(
     return True
 
 
-@linked
-def _combine_rows(work: np.ndarray, out: int, weights: int, count: int, size: int) -> None:
+@routine
+def _combine_rows(work: Matrix, out: int, weights: int, count: int, size: int) -> None:
     multiply(work[out : out + 1, :size], work[weights:, :count], work)
 
 
-@linked
+@helper
 def _drop_row(work: np.ndarray, order: np.ndarray, dropped: int, last: int, size: int) -> None:
     """Rotate the factor's row `dropped` down to row `last`."""
     for row in range(dropped, last):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nnfactor.kernels.cells import visit
-from nnfactor.kernels.linked import linked
-from nnfactor.kernels.parallel import Kernel, share
+from nnfactor.kernels.jit import helper
 from nnfactor.kernels.products import TILE_ROWS, add_dots, multiply
+from nnfactor.kernels.routine import Constants, IndexMatrix, Indices, Matrix, Vector, View, routine
 
 TILE = 256
 # The rows of `tiles`. The terms at the model and at a nudged model take two each, and two copies of the
@@ -24,13 +24,13 @@ _NUDGE = 2.0**-24
 
 
 class Basis(NamedTuple):
-    table: np.ndarray
+    table: Matrix
     """The factors' rows, one mode after another."""
-    ends: np.ndarray
+    ends: Indices
     """Where each mode's rows begin, and where the last end."""
-    floors: np.ndarray
+    floors: Matrix
     """(modes, rank). A row with no entry above these counts as zero."""
-    others: np.ndarray
+    others: IndexMatrix
     """(modes, cells): each stored cell's rows of `table`. Dense samples have no columns here."""
 
 
@@ -40,16 +40,16 @@ class Sample(NamedTuple):
     basis: Basis
     first: int
     length: int
-    panel: np.ndarray
+    panel: Matrix
     """Filled already, unless it is too narrow for the sample."""
-    tiles: np.ndarray
+    tiles: Matrix
 
 
-@linked
-def fill(panel: np.ndarray, basis: Basis, first: int, cells: range, offset: int) -> None:
-    """Form the basis for some cells of the sample that begins at `first`, in columns `cells` - `offset`."""
+@routine
+def fill(panel: Matrix, basis: Basis, first: int, start: int, stop: int, offset: int) -> None:
+    """Form the basis for a run of cells of the sample at `first`, each in the column `offset` before it."""
     (table, ends, floors, others), rank = basis, len(panel) - 1
-    for cell in cells:
+    for cell in range(start, stop):
         column, rest = cell - offset, cell
         for mode in range(len(floors) - 1, -1, -1):
             if others.shape[1]:
@@ -68,15 +68,8 @@ def fill(panel: np.ndarray, basis: Basis, first: int, cells: range, offset: int)
             panel[rank, column] = _LEAST_MODEL if total > 0 else 1.0
 
 
-@Kernel
-def fill_dense(
-    worker: int, workers: int, panel: np.ndarray, count: int, basis: tuple[np.ndarray, ...]
-) -> None:
-    fill(panel, Basis(*basis), np.int64(0), share(worker, workers, count), np.int64(0))
-
-
-@linked
-def add_gradient(sample: Sample, source: np.ndarray, point: np.ndarray, sums: np.ndarray) -> float:
+@routine
+def add_gradient(sample: Sample, source: Constants, point: Vector, sums: View) -> float:
     """Add the gradient to sums[0], and the denominator to sums[1] if there is one. Returns the loss."""
     tiles = sample.tiles
     gradients, denominators, losses = tiles[_TERMS], tiles[_TERMS + 1], tiles[_LOSS]
@@ -90,9 +83,9 @@ def add_gradient(sample: Sample, source: np.ndarray, point: np.ndarray, sums: np
     return losses[0]
 
 
-@linked
+@routine
 def add_hessian(
-    sample: Sample, source: np.ndarray, point: np.ndarray, chosen: np.ndarray, least: float, out: np.ndarray
+    sample: Sample, source: Constants, point: Vector, chosen: Indices, least: float, out: Matrix
 ) -> None:
     """Add the lower triangle for the `chosen` components, with no cell's curvature below `least`."""
     tiles, rank, size = sample.tiles, len(sample.panel) - 1, len(chosen)
@@ -112,18 +105,18 @@ def add_hessian(
             _add_dots(out[top:stop, :stop], tiles[COPIES + top :, :width], right)
 
 
-@linked
-def _model(sample: Sample, point: np.ndarray, start: int) -> tuple[int, int]:
+@routine
+def _model(sample: Sample, point: Vector, start: int) -> tuple[int, int]:
     """Put the model of some cells in `tiles`. Returns their first column in the panel, and how many."""
     column, width = start, min(TILE, sample.length - start)
     if sample.length > sample.panel.shape[1]:
         column = 0
-        fill(sample.panel, sample.basis, sample.first, range(start, start + width), start)
+        fill(sample.panel, sample.basis, sample.first, start, start + width, start)
     multiply(sample.tiles[:1, :width], point[None, : len(sample.panel)], sample.panel[:, column:])
     return column, width
 
 
-@linked
+@helper
 def _curvatures(source: np.ndarray, first: int, tiles: np.ndarray, least: float, width: int) -> None:
     """A divergence gives no second derivative, so this takes the change of its terms under a nudge."""
     up, down, curvatures = tiles[_TERMS], tiles[_TERMS + 1], tiles[_CURVATURES]
@@ -137,11 +130,11 @@ def _curvatures(source: np.ndarray, first: int, tiles: np.ndarray, least: float,
         curvatures[j] = max(((nudged_down[j] - down[j]) - (nudged_up[j] - up[j])) / curvatures[j], least)
 
 
-@linked
+@helper
 def _visit(source: np.ndarray, first: int, tiles: np.ndarray, row: int, width: int) -> None:
     visit(source, 0, first, tiles[row : row + 1, :width], tiles[row + 1], tiles[_LOSS])
 
 
-@linked
-def _add_dots(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+@routine
+def _add_dots(out: View, left: View, right: View) -> None:
     add_dots(out, left, right, (np.int64(left.ctypes.data), 0, 0))
