@@ -283,3 +283,18 @@ def test_an_edit_of_the_factors_takes_effect(name):
     before = fit.transform(NEW)
     fit.factors[1][:, 0] *= 4
     assert_allclose(fit.transform(NEW) * [4, 1, 1, 1], before, atol=1e-6 * before.max())
+
+
+def test_peaked_bases_leave_no_coefficient_far_too_small():
+    """There a Newton step gains almost nothing, and multiplicative updates still gain much."""
+    divergence = DIVERGENCES["reverse-kl"]
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        basis = rng.random((300, 5)) ** 4 * (rng.random((300, 5)) < 0.2) + 1e-11
+        samples = rng.random((20, 5)) ** 4 @ basis.T * rng.exponential(size=(20, 300))
+        found = with_basis([basis], "reverse-kl").transform(samples)
+        polished = np.maximum(found, 1e-15)
+        for _ in range(30):
+            polished *= np.exp(np.log(samples / (polished @ basis.T)) @ basis / basis.sum(axis=0))
+        losses = [divergence.value(samples, each @ basis.T).sum(axis=1) for each in (found, polished)]
+        assert (losses[0] <= losses[1] * (1 + 1e-7)).all()

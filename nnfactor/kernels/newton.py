@@ -63,7 +63,9 @@ def descend(
                 sample, loss.without_value, trial, chosen[:size], -math.inf if signed else 0.0, hessian
             )
         slope, curvature, gentle = _aim(point, loss.sizes, mean, scale, matrices, indices, size)
-        solved = abs(slope) <= _TOL * abs(value) + noise
+        solved = abs(slope) <= _TOL * abs(value) + noise and not _is_climbing(
+            point, vectors, loss.sizes, mean, scale
+        )
         if solved and gentle:
             _copy(point, goal, rank)
             return
@@ -158,6 +160,17 @@ def _is_incomplete(chosen: np.ndarray, point: np.ndarray, gradient: np.ndarray) 
         if passed < len(chosen) and chosen[passed] == k:
             passed += 1
         elif gradient[k] < 0:
+            return True
+    return False
+
+
+@helper
+def _is_climbing(
+    point: np.ndarray, vectors: np.ndarray, sizes: np.ndarray, mean: float, scale: float
+) -> bool:
+    """Whether a coefficient is far too small. Its steps promise little, however much is left to gain."""
+    for k in range(len(point)):
+        if vectors[_GOAL, k] > 1.01 * point[k] and -vectors[_GRADIENT, k] * mean > 1e-6 * scale * sizes[k]:
             return True
     return False
 

@@ -75,8 +75,8 @@ def minimize(matrix: Matrix, target: Vector, point: Vector, size: int, work: Mat
     return True
 
 
-@routine
-def _combine_rows(work: Matrix, out: int, weights: int, count: int, size: int) -> None:
+@helper
+def _combine_rows(work: np.ndarray, out: int, weights: int, count: int, size: int) -> None:
     multiply(work[out : out + 1, :size], work[weights:, :count], work)
 
 
