@@ -25,7 +25,8 @@ def quadratic_minima(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray:
     (count, size), points = targets.shape, np.zeros(targets.shape)
     work = size**2 * (size + 100) * np.arange(1, count + 1)
     workers = min(workers_for(work[-1]), count)
-    scratch = np.empty((workers, size + SPARE_ROWS + 1, size + 16)), np.empty((workers, size + 16), np.int64)
+    factors = aligned_empty((workers, size + SPARE_ROWS, _pitch(size)), _FLOAT)
+    scratch = factors, np.empty((workers, _pitch(size)), np.int64)
     for run in _runs(work, workers):
         _quadratic_minima(workers, matrix, targets[run], points[run], *scratch)
     return points

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnfactor.kernels.intrinsics import add_in_any_order
 from nnfactor.kernels.jit import helper
 from nnfactor.kernels.quadratic import minimize
 from nnfactor.kernels.routine import Constants, IndexMatrix, Matrices, Matrix, Vector, routine
@@ -228,7 +229,7 @@ def _aim(
 def _dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
     total = 0.0
     for i in range(size):
-        total += left[i] * right[i]
+        total = add_in_any_order(total, left[i] * right[i])
     return total
 
 

@@ -44,11 +44,14 @@ def minimize(matrix: Matrix, target: Vector, point: Vector, size: int, work: Mat
             work[solved, row] = total * scale
         # Towards the minimum over the free unknowns, until one of them reaches zero.
         step, blocked, factored = 1.0, -1, free
+        for row in range(free):
+            work[trial, row] = work[solved, row]
         for row in range(free - 1, -1, -1):
-            total, here = work[solved, row], point[order[row]]
-            for i in range(free - 1, row, -1):
-                total -= work[row, order[i]] * work[trial, i]
-            work[trial, row] = there = total * (1 / work[row, order[row]])
+            column, values = work[:, order[row]], work[trial]
+            here, there = point[order[row]], values[row] * (1 / column[row])
+            values[row] = there
+            for i in range(row):
+                values[i] -= column[i] * there
             if there < 0 and here <= step * (here - there):
                 step, blocked = here / (here - there), row
         for row in range(free):
@@ -63,7 +66,7 @@ def minimize(matrix: Matrix, target: Vector, point: Vector, size: int, work: Mat
         _combine_rows(work, trial, solved, free, size)
         for row in range(free):
             work[trial, order[row]] = math.inf
-        best, most = -1, 0.0
+        best, most = -1, -1.0
         for k in range(size):
             slope = target[k] - work[trial, k]
             if slope > _FLAT * abs(target[k]) and slope * slope > most * matrix[k, k]:
