@@ -41,7 +41,7 @@ class Lift(NamedTuple):
 
 
 @helper(forceinline=True)
-def _bounded(new: float, old: float, floor: float, ceiling: float) -> float:
+def bounded(new: float, old: float, floor: float, ceiling: float) -> float:
     return min(max(new, min(old, floor)), max(old, ceiling))
 
 
@@ -95,15 +95,18 @@ def _multiplicative_step(
         for i in range(size):
             sway = sways[i] if len(sways) > 1 else every_sway
             lifted = min(new[i] - one, one) * min(reach[i] / sway, mass[i] * scale) if sway > zero else zero
-            new[i] = _bounded(max(old[i] * new[i], lifted), old[i], scale * floors[i], scale * ceilings[i])
+            new[i] = bounded(max(old[i] * new[i], lifted), old[i], scale * floors[i], scale * ceilings[i])
 
 
 def leap(
-    new: np.ndarray, old: np.ndarray, momentum: np.ndarray, geometric: bool, bounds: Bounds
+    new: np.ndarray, old: np.ndarray, momentum: np.ndarray, geometric: bool, lowest: float, bounds: Bounds
 ) -> np.ndarray:
-    """Go past `new` by momentum[0] times its move from `old`: in the logarithm if `geometric`."""
+    """Go past `new` by momentum[0] times its move from `old`.
+
+    That is in the logarithm if `geometric`, and else in a line, down to the share `lowest` of each entry.
+    """
     out = np.empty_like(new)
-    _leap(workers_for(32 * new.size), new, old, momentum, geometric, *bounds, out)
+    _leap(workers_for(32 * new.size), new, old, momentum, geometric, lowest, *bounds, out)
     return out
 
 
@@ -115,6 +118,7 @@ def _leap(
     old: np.ndarray,
     momentum: np.ndarray,
     geometric: bool,
+    lowest: float,
     sizes: np.ndarray,
     floors: np.ndarray,
     ceilings: np.ndarray,
@@ -130,6 +134,6 @@ def _leap(
             if geometric:
                 moved = now[i] * power(min(max(now[i] / before[i], least), most), weight)
             else:
-                moved = now[i] + weight * (now[i] - before[i])
+                moved = max(now[i] + weight * (now[i] - before[i]), real(lowest) * now[i])
             moved = now[i] if k < fixed or now[i] == before[i] else moved
-            ahead[i] = _bounded(moved, now[i], scale * floors[i], scale * ceilings[i])
+            ahead[i] = bounded(moved, now[i], scale * floors[i], scale * ceilings[i])

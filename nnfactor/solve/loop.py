@@ -66,7 +66,9 @@ class Solver:
     def advance(self, state: State, going_on: bool = True) -> State:
         """The state one accepted sweep later. Without `going_on`, it is spared the work for another."""
         objective, point = self.objective, state.point
-        least = max(state.caution - (state.n_iter % _PROBATION == 0), 0) if self._accelerated else 0
+        least = state.caution if self._accelerated else 0
+        if state.n_iter % _PROBATION == 0:
+            least = self.sweeper.relaxed(least)
         for caution in range(least, min(least + HALVINGS, 3 * HALVINGS) + 1):
             leaping = self._accelerated and state.streak > 0 and caution == least
             weight = min((state.streak + 2) / (state.streak + 5), _MOST_MOMENTUM) if leaping else 0.0

@@ -97,7 +97,7 @@ class Run:
         if saved:
             self._resume(*saved)
         else:
-            lift = self.solver.sweeper.step.geometric
+            lift = self.solver.sweeper.safe.geometric
             factors = start(problem.init, problem.data, problem.rank, problem.fixed, rng, lift=lift)
             self.state: State = self.solver.begin(factors)
 

@@ -11,7 +11,7 @@ from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.arithmetic import plus
 from nnfactor.kernels.factors import mixed, row_dots
-from nnfactor.kernels.hals import hals_step
+from nnfactor.kernels.hals import LOWEST_SHARE, hals_step, scaled_step
 from nnfactor.kernels.recording import in_numpy
 from nnfactor.kernels.sharpen import safe_gain, sharpened
 from nnfactor.kernels.update import Bounds, Lift, multiplicative_step
@@ -23,6 +23,7 @@ from nnfactor.solve.penalties import Part
 _OVERSHOOT = 1.3
 _MOST_REPEATS = 30
 _GROUP_ROUNDS = 2
+_MOST_CONTRAST = 3.0
 # Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
 _REACH = 1e-2
 
@@ -30,7 +31,7 @@ _REACH = 1e-2
 class Multiplicative:
     """U <- U * (numerator / denominator) ^ exponent. If `bold`, longer than is safe, under the guard."""
 
-    geometric = True
+    geometric, lowest = True, 0.0
 
     def __init__(self, objective: Objective, bold: bool) -> None:
         self.order = objective.free_modes
@@ -64,8 +65,7 @@ class Multiplicative:
         ):
             numerator, denominator, exponent = *_quadratic_root(parts), 1.0
         else:
-            numerator = functools.reduce(np.add, (part.numerator for part in parts))
-            denominator = functools.reduce(np.add, (part.denominator for part in parts))
+            numerator, denominator = _added(parts)
             spread = max(a for _, a in degrees) - min(b for b, _ in degrees) if degrees else 1
             exponent = self._bold_exponent or 1 / (spread or 1)
         if numerator.dtype != values.dtype or denominator.dtype != values.dtype:
@@ -73,6 +73,11 @@ class Multiplicative:
             numerator = np.divide(numerator, denominator, out=np.empty_like(values), casting="same_kind")
             denominator = np.ones((len(values), 1), values.dtype)
         return multiplicative_step(values, numerator, denominator, exponent / 2**caution, lift, bounds)
+
+
+def _added(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
+    numerators, denominators, _ = zip(*parts, strict=True)
+    return functools.reduce(np.add, numerators), functools.reduce(np.add, denominators)
 
 
 def bold_exponent(divergence: Divergence, rank: int) -> float:
@@ -113,13 +118,10 @@ def _quadratic_root(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
 class Hals:
     """Exact steps on one component at a time, for a quadratic loss, repeated while they are cheap."""
 
-    geometric = False
+    geometric, lowest = False, 0.0
 
     def __init__(self, objective: Objective) -> None:
-        data, rank = objective.data, objective.rank
-        self.order = _rounds_within_groups(objective)
-        # By nonzeros, not by storage, so that sparse and dense copies of an array give the same fit.
-        self._repeats = [int(min(1 + data.nonzeros / (rank * size), _MOST_REPEATS)) for size in data.shape]
+        self.order, self._repeats = _rounds_within_groups(objective), _repeats(objective)
 
     @staticmethod
     def applies(objective: Objective) -> bool:
@@ -137,6 +139,53 @@ class Hals:
         if parts or caution:
             target, gram = in_numpy(_pulled, values, target, gram, parts, caution)
         return hals_step(values, target, gram, self._repeats[mode], bounds)
+
+
+class Scaled:
+    """HALS for any divergence, on a curvature that is scaled to each slice. It is not sure to descend."""
+
+    geometric, lowest = False, LOWEST_SHARE
+
+    def __init__(self, objective: Objective) -> None:
+        self.order, self._repeats = objective.free_modes, _repeats(objective)
+        self._exponent = bold_exponent(objective.data.divergence, rank=1)
+
+    @staticmethod
+    def applies(objective: Objective) -> bool:
+        """A Gram matrix weighs all cells alike, which is near the truth only if they are of like size."""
+        data = objective.data
+        if objective.rank == 1 or objective.raw or Hals.applies(objective):
+            return False
+        return data.nonzeros * _MOST_CONTRAST > data.cells and data.contrast < _MOST_CONTRAST
+
+    def __call__(
+        self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
+    ) -> np.ndarray:
+        assert sums.denominator is not None
+        values, ups, downs, gram = (
+            factors[mode].values,
+            sums.numerator,
+            sums.denominator,
+            other_gram(factors, mode),
+        )
+        if parts:
+            ups, downs, gram = in_numpy(_stiffened, values, ups, downs, gram, parts)
+        return scaled_step(values, ups, downs, gram, self._exponent, self._repeats[mode], bounds)
+
+
+def _stiffened(
+    values: np.ndarray, numerator: np.ndarray, denominator: np.ndarray, gram: np.ndarray, parts: list[Part]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The terms with the penalties', whose share of the curvature goes on the Gram matrix's diagonal."""
+    (ups, downs), sizes = _added(parts), row_dots(values)
+    shares = (values * downs).sum(axis=1) / (values * denominator).sum(axis=1)
+    return numerator + ups, denominator + downs, gram + np.diag(shares * (gram @ sizes) / sizes)
+
+
+def _repeats(objective: Objective) -> list[int]:
+    """By nonzeros, not by storage, so that sparse and dense copies of an array give the same fit."""
+    data = objective.data
+    return [int(min(1 + data.nonzeros / (objective.rank * size), _MOST_REPEATS)) for size in data.shape]
 
 
 def _pulled(
@@ -170,4 +219,4 @@ def _rounds_within_groups(objective: Objective) -> list[int]:
     return [mode for group in groups for mode in group * (_GROUP_ROUNDS if len(group) > 1 else 1)]
 
 
-Step = Multiplicative | Hals
+Step = Multiplicative | Hals | Scaled

@@ -8,7 +8,7 @@ from nnfactor.data.storage import Sums
 from nnfactor.kernels.recording import Recording
 from nnfactor.kernels.update import leap
 from nnfactor.solve.objective import Objective, Point
-from nnfactor.solve.steps import Hals, Multiplicative, Step
+from nnfactor.solve.steps import Hals, Multiplicative, Scaled, Step
 
 # With larger factors, copying them into a recording and out again costs more than the Python that it saves.
 _MOST_RECORDED_BYTES = 2**18
@@ -22,32 +22,44 @@ class Sweeper:
     def __init__(self, objective: Objective, accelerated: bool) -> None:
         self.objective, self.accelerated = objective, accelerated
         use_hals = accelerated and Hals.applies(objective)
-        self.step: Step = Hals(objective) if use_hals else Multiplicative(objective, bold=accelerated)
+        self.safe: Step = Hals(objective) if use_hals else Multiplicative(objective, bold=accelerated)
+        self._daring = Scaled(objective) if accelerated and Scaled.applies(objective) else None
+
+    def relaxed(self, caution: int) -> int:
+        """One step less cautious. A daring step that has failed once mostly fails again, and stays off."""
+        return caution - (caution > bool(self._daring))
 
     def attempt(
         self, point: Point, before: Factors, momentum: float, caution: int, going_on: bool
     ) -> tuple[Factors, Point]:
         """Where the sweep lands, and the point beyond by `momentum` times its move from `before`."""
-        landed = self.land(point, caution)
-        ahead = self.leap(landed, before, np.array([momentum])) if momentum else landed
+        landed, ahead = self.move(point, before, np.array([momentum]) if momentum else None, caution)
         return landed, self.objective.at(ahead, going_on)
 
-    def land(self, point: Point, caution: int) -> Factors:
+    def move(
+        self, point: Point, before: Factors, momentum: np.ndarray | None, caution: int
+    ) -> tuple[Factors, Factors]:
+        """The factors after the sweep, and after its leap. The guard's first resort is the safe step."""
+        step = self._daring if self._daring and not caution else self.safe
+        landed = self._land(step, point, max(caution - bool(self._daring), 0))
+        return landed, landed if momentum is None else self._leap(step, landed, before, momentum)
+
+    def _land(self, step: Step, point: Point, caution: int) -> Factors:
         objective, factors, sums = self.objective, list(point.factors), point.first_sums
-        for position, mode in enumerate(self.step.order):
+        for position, mode in enumerate(step.order):
             if sums is None or position > 0:
                 sums = objective.sums(factors, mode)
             parts, bounds = objective.parts(point, factors, mode), objective.bounds(factors, mode)
-            values = self.step(factors, mode, sums, parts, bounds, caution)
+            values = step(factors, mode, sums, parts, bounds, caution)
             factors[mode] = Factor(values, factors[mode].units)
         return factors
 
-    def leap(self, landed: Factors, before: Factors, momentum: np.ndarray) -> Factors:
+    def _leap(self, step: Step, landed: Factors, before: Factors, momentum: np.ndarray) -> Factors:
         ahead = list(landed)
         for mode in self.objective.free_modes:
             new, old, bounds = landed[mode], before[mode], self.objective.bounds(landed, mode)
             ahead[mode] = Factor(
-                leap(new.values, old.values, momentum, self.step.geometric, bounds), new.units
+                leap(new.values, old.values, momentum, step.geometric, step.lowest, bounds), new.units
             )
         return ahead
 
@@ -92,8 +104,10 @@ class _Recorded:
         self._sums, self._momentum = _copy(sums), np.array([momentum])
 
         def sweep() -> tuple[Factors, list[np.ndarray], Factors, Sums]:
-            landed = sweeper.land(Point(self._factors, 0.0, 0.0, self._sums), caution)
-            ahead = sweeper.leap(landed, self._before, self._momentum) if sweeper.accelerated else landed
+            point, momentum = Point(self._factors, 0.0, 0.0, self._sums), self._momentum
+            landed, ahead = sweeper.move(
+                point, self._before, momentum if sweeper.accelerated else None, caution
+            )
             return landed, [factor.sums for factor in landed], ahead, sweeper.objective.first_sums(ahead)
 
         self._recording = Recording(sweep)
