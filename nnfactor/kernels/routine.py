@@ -65,6 +65,8 @@ def _symbol(body: Any) -> str:
 def _numba_type(hint: Any) -> Any:
     if typing.get_origin(hint) is Annotated:
         return hint.__metadata__[0]
+    if typing.get_origin(hint) is tuple:
+        return types.BaseTuple.from_types([*map(_numba_type, typing.get_args(hint))])
     if hasattr(hint, "_fields"):
         fields = typing.get_type_hints(hint, include_extras=True).values()
         return types.BaseTuple.from_types([*map(_numba_type, fields)], hint)
