@@ -244,10 +244,10 @@ class Problem(NamedTuple):
         totals = np.nansum(np.maximum(cells, 0) * weights, axis=1)
         means = totals[totals > 0] / np.nansum(weights, axis=1)[totals > 0]
         degree = 1 if self.divergence.homogeneity is None else self.divergence.homogeneity
-        even = (np.exp(np.log(means).mean()) / means.mean()) ** np.clip(1 - degree / 2, 0, 1)
+        power = np.clip(degree, np.exp(np.log(means).mean()) / means.mean(), 2)
         v = factor / factor.mean(axis=0) + 1e-9
         s = v.mean(axis=1, keepdims=True)
-        f = np.mean(np.log(s / v) + even * (s - 1 - np.log(s)))
+        f = np.mean((s**power - 1) / power - np.log(v))
         return 4 * self.shrinkage * factor.size / seen.sum() * np.arcsinh(f / 2)
 
     def _seen(self):

@@ -122,9 +122,9 @@ def test_the_objective_is_the_documented_one_and_falls(name):
     assert (np.diff(values) < 0).all()
 
 
-@pytest.mark.parametrize("evenness", [0, 0.3, 1])
-def test_the_priors_terms_are_its_gradient(evenness):
-    terms, (point, way) = Prior(evenness).terms, np.random.default_rng(0).random((2, 7, 3))
+@pytest.mark.parametrize("power", [1e-9, 0.3, 2])
+def test_the_priors_terms_are_its_gradient(power):
+    terms, (point, way) = Prior(power).terms, np.random.default_rng(0).random((2, 7, 3))
     slope = (terms(point + 1e-7 * way).value - terms(point - 1e-7 * way).value) / 2e-7
     assert np.sum((terms(point).denominator - terms(point).numerator) * way) == pytest.approx(slope)
 

@@ -1,7 +1,7 @@
 """The prior that holds a model down in missing cells, where the observed ones are too few to do so.
 
-Each row of a factor is drawn towards the mean row: in its mix of components and, as far as the data's slices
-are alike in size, in its size too. It is a term of the auto objective, so it fades as the fit becomes exact.
+Each row of a factor is drawn towards the mean row: in its mix of components and in its size. The prior is a
+term of the auto objective, so it fades as the fit becomes exact.
 """
 
 import math
@@ -25,11 +25,12 @@ _TINY = 1e-9
 
 @dataclass(frozen=True)
 class Prior(Penalty):
-    """f(V) = the sum of log(s / v) + evenness * (s - 1 - log s) over the entries v, where s is the mean of
-    v's row. At evenness 1, that is a gamma prior with mean one on each entry.
+    """f(V) = the sum of (s^power - 1) / power - log v over the entries v, where s is the mean of v's row.
+
+    At power 1, that is a gamma prior with mean one on each entry. Near 0, a row may have any size.
     """
 
-    evenness: float
+    power: float
     norm = "mean"
 
     def bind(self, mode: Mode) -> Evaluate:
@@ -38,19 +39,20 @@ class Prior(Penalty):
     def terms(self, shapes: np.ndarray) -> Terms:
         shapes = shapes + _TINY
         sizes, rank = shapes.mean(axis=1, keepdims=True), shapes.shape[1]
-        of_sizes = (1 - self.evenness) * np.log(sizes) + self.evenness * (sizes - 1)
-        value = rank * of_sizes.sum(dtype=np.float64) - np.log(shapes).sum(dtype=np.float64)
-        return Terms(float(value), 1 / shapes, (1 - self.evenness) / sizes + self.evenness)
+        of_sizes = np.expm1(self.power * np.log(sizes, dtype=np.float64)).sum() / self.power
+        value = rank * of_sizes - np.log(shapes).sum(dtype=np.float64)
+        return Terms(float(value), 1 / shapes, sizes ** (self.power - 1))
 
 
-def evenness(sizes: np.ndarray, divergence: Divergence) -> float:
-    """How far slices of these positive sizes may be drawn to one size: from 0 (audio) to 1 (ratings).
+def power_for(sizes: np.ndarray, divergence: Divergence) -> float:
+    """A large row must cost as much as the loss can gain by it, so the power is the divergence's degree.
 
-    It is their geometric over their arithmetic mean, as far as the divergence minds small cells at all.
+    It is at least the slices' geometric over their arithmetic mean size: near 1 for ratings, 0 for audio.
     """
     degree = 1 if divergence.homogeneity is None else divergence.homogeneity
-    gap = -np.log(sizes / sizes.mean(dtype=np.float64)).mean() if len(sizes) else 0.0
-    return math.exp(-max(gap, 0.0) * min(max(1 - degree / 2, 0), 1))
+    sizes = sizes[sizes > 0].astype(np.float64)
+    evenness = math.exp(np.log(sizes / sizes.mean()).mean()) if len(sizes) else 1.0
+    return float(min(max(degree, evenness, _TINY), 2))
 
 
 def priors(data: Data, rank: int, fixed: Sequence[int], strength: float) -> list[Placement]:
@@ -60,8 +62,8 @@ def priors(data: Data, rank: int, fixed: Sequence[int], strength: float) -> list
         if strength and fixed[mode] < rank:
             # The auto objective divides f by twice the number of entries.
             weight = 4 * strength * rank * len(totals) / observed_cells(data)
-            even = evenness(data.slice_means[mode][totals > 0], data.divergence)
-            placements.append(Placement(Prior(even, strength=weight), (mode,)))
+            power = power_for(data.slice_means[mode][totals > 0], data.divergence)
+            placements.append(Placement(Prior(power, strength=weight), (mode,)))
     return placements
 
 
