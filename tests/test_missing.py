@@ -126,7 +126,7 @@ def test_impute_tells_samples_with_equal_totals_apart():
     """Shares and rankings all have the same total, which so says nothing of which sample is which."""
     nan = np.nan
     data = np.array([[1, 2, 3, nan], [3, nan, 2, 1], [1, 1, nan, 4], [nan, 3, 2, 1], [4, 1, 1, nan]])
-    fit = factorize(data, 1, tol=1e-10, shrinkage=0)
+    fit = factorize(data, 1, tol=1e-10)
     assert_allclose(fit.impute(data[::-1]), fit.impute(data)[::-1], rtol=1e-3)
 
 

@@ -41,6 +41,7 @@ class Request:
             weights=model.weights,
             factors=model.factors,
             loss=loss,
+            cell_loss=loss / float(slices[0][1].sum()),
             objective=objective,
             history=np.array(run.history),
             converged=run.verdict is not None,

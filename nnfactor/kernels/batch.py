@@ -6,6 +6,7 @@ import numpy as np
 
 from nnfactor.kernels.newton import VECTORS, Loss, descend
 from nnfactor.kernels.parallel import Kernel, share
+from nnfactor.kernels.prior import RowPrior
 from nnfactor.kernels.quadratic import SPARE_ROWS, minimize
 from nnfactor.kernels.routine import link
 from nnfactor.kernels.sample import COPIES, TILE, Basis, Sample, fill
@@ -46,8 +47,13 @@ def _quadratic_minima(
         minimize(matrix, targets[i], points[i], len(matrix), work[worker], order[worker])
 
 
-def newton_minima(basis: Basis, loss: Loss, spans: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """The coefficients of samples whose cells run from spans[0] to spans[1], and average `means`."""
+def newton_minima(
+    basis: Basis, loss: Loss, prior: RowPrior, spans: np.ndarray, means: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """The coefficients of samples whose cells run from spans[0] to spans[1], and average `means`.
+
+    Each takes its entry of `shares` times the prior.
+    """
     link(descend)
     rank, lengths = len(loss.sizes), spans[1] - spans[0]
     work = ((lengths + rank + 16) * (2 * rank * (rank + 8) + 256)).cumsum()
@@ -62,8 +68,8 @@ def newton_minima(basis: Basis, loss: Loss, spans: np.ndarray, means: np.ndarray
     scratch = panels, tiles, matrices, np.empty((workers, 2, _pitch(rank)), np.int64)
     points = np.empty((len(means), rank))
     for run in _runs(work, workers):
-        samples = spans[0, run], lengths[run], means[run], points[run]
-        _newton_minima(workers, tuple(basis), tuple(loss), shared, *samples, *scratch)
+        samples = spans[0, run], lengths[run], means[run], shares[run], points[run]
+        _newton_minima(workers, tuple(basis), tuple(loss), tuple(prior), shared, *samples, *scratch)
     return points
 
 
@@ -81,10 +87,12 @@ def _newton_minima(
     workers: int,
     basis: tuple[np.ndarray, ...],
     loss: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool],
+    prior: tuple[float, float, np.ndarray],
     shared: bool,
     firsts: np.ndarray,
     lengths: np.ndarray,
     means: np.ndarray,
+    shares: np.ndarray,
     points: np.ndarray,
     panels: np.ndarray,
     tiles: np.ndarray,
@@ -97,7 +105,8 @@ def _newton_minima(
         sample = Sample(Basis(*basis), firsts[i], lengths[i], panel, tiles[worker])
         if not shared and sample.length <= panel.shape[1]:
             fill(panel, sample.basis, sample.first, 0, sample.length, 0)
-        descend(sample, Loss(*loss), means[i], points[i], matrices[worker], indices[worker])
+        own = RowPrior(prior[0] * shares[i], prior[1], prior[2])
+        descend(sample, Loss(*loss), own, means[i], points[i], matrices[worker], indices[worker])
 
 
 def _runs(work: np.ndarray, workers: int) -> Iterator[slice]:

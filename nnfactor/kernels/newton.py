@@ -11,6 +11,7 @@ import numpy as np
 
 from nnfactor.kernels.intrinsics import add_in_any_order
 from nnfactor.kernels.jit import helper
+from nnfactor.kernels.prior import RowPrior, add_prior_gradient, add_prior_hessian
 from nnfactor.kernels.quadratic import minimize
 from nnfactor.kernels.routine import Constants, IndexMatrix, Matrices, Matrix, Vector, routine
 from nnfactor.kernels.sample import Sample, add_gradient, add_hessian
@@ -41,7 +42,13 @@ class Loss(NamedTuple):
 
 @routine
 def descend(
-    sample: Sample, loss: Loss, mean: float, point: Vector, matrices: Matrices, indices: IndexMatrix
+    sample: Sample,
+    loss: Loss,
+    prior: RowPrior,
+    mean: float,
+    point: Vector,
+    matrices: Matrices,
+    indices: IndexMatrix,
 ) -> None:
     """Set `point` to the coefficients of a sample whose cells average `mean`. The rest is scratch."""
     vectors, hessian, chosen, rank = matrices[0], matrices[1], indices[0], len(point)
@@ -51,14 +58,15 @@ def descend(
         vectors[_TRIAL],
         vectors[_GOAL],
     )
-    value, scale = _start(sample, loss, mean, point, vectors)
+    value, scale = _start(sample, loss, prior, mean, point, vectors)
     noise = _ROUNDING * scale
     # Where the loss is not convex, a cell's negative curvature only counts near the minimum.
     size, stale, signed, patience = 0, True, loss.quadratic, 0
     for _ in range(_MOST_STEPS):
         if stale or _is_incomplete(chosen[:size], point, gradient):
-            size = _choose(chosen, point, gradient, loss.quadratic)
+            size = _choose(chosen, point, gradient, loss.quadratic or prior.pull > 0)
             _start_hessian(hessian, loss.zeros, chosen[:size])
+            add_prior_hessian(prior, point, signed, hessian)
             _copy(trial, point, rank)
             add_hessian(
                 sample, loss.without_value, trial, chosen[:size], -math.inf if signed else 0.0, hessian
@@ -79,7 +87,7 @@ def descend(
         while True:
             for k in range(rank):
                 trial[k] = (1 - step) * point[k] + step * goal[k]
-            new_value, new_slope = _evaluate(sample, loss, vectors, 1), 0.0
+            new_value, new_slope = _evaluate(sample, loss, prior, vectors, 1), 0.0
             for k in range(rank):
                 new_slope += new_gradient[k] * (goal[k] - point[k])
             # A steep far side means that some cell's model has all but vanished, and would recover slowly.
@@ -99,7 +107,9 @@ def descend(
 
 
 @routine
-def _start(sample: Sample, loss: Loss, mean: float, point: Vector, vectors: Matrix) -> tuple[float, float]:
+def _start(
+    sample: Sample, loss: Loss, prior: RowPrior, mean: float, point: Vector, vectors: Matrix
+) -> tuple[float, float]:
     """Multiplicative steps from a flat start, while they gain much. Returns the loss and its terms' size."""
     rank, trial, gradient, denominator = (
         len(point),
@@ -111,7 +121,7 @@ def _start(sample: Sample, loss: Loss, mean: float, point: Vector, vectors: Matr
         trial[k], vectors[_GOAL, k] = mean / (rank * loss.sizes[k]) if loss.sizes[k] > 0 else 0.0, 0.0
     trial[rank], value, scale = mean, math.inf, 0.0
     for turn in range(_MOST_MULTIPLICATIVE):
-        new_value = _evaluate(sample, loss, vectors, 2)
+        new_value = _evaluate(sample, loss, prior, vectors, 2)
         if turn and not new_value < value:
             break
         gain, value, scale = value - new_value, new_value, 0.0
@@ -126,7 +136,7 @@ def _start(sample: Sample, loss: Loss, mean: float, point: Vector, vectors: Matr
 
 
 @routine
-def _evaluate(sample: Sample, loss: Loss, vectors: Matrix, outputs: int) -> float:
+def _evaluate(sample: Sample, loss: Loss, prior: RowPrior, vectors: Matrix, outputs: int) -> float:
     """The loss at the trial. It also sets the gradient there and, with two `outputs`, the denominator."""
     zeros, trial, value = loss.zeros, vectors[_TRIAL], 0.0
     for k in range(zeros.shape[1]):
@@ -135,6 +145,7 @@ def _evaluate(sample: Sample, loss: Loss, vectors: Matrix, outputs: int) -> floa
             slope += zeros[1 + k, other] * trial[other]
         vectors[_NEW_GRADIENT, k] = vectors[_DENOMINATOR, k] = slope
         value += trial[k] * (slope + zeros[0, k]) / 2
+    value += add_prior_gradient(prior, trial, vectors[_NEW_GRADIENT], vectors[_DENOMINATOR])
     return value + add_gradient(sample, loss.with_value, trial, vectors[:outputs, : zeros.shape[1]])
 
 

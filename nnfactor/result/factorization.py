@@ -1,5 +1,6 @@
 """The result of a fit, and what can be done with it."""
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from nnfactor.data.names import Axis
 from nnfactor.plugin import Divergence
 from nnfactor.result import labelled, model, saving, transform
 from nnfactor.solve.penalties import Placement
+from nnfactor.solve.training import Training, unit_prior
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -26,6 +28,8 @@ class Factorization:
     """One (size, rank) array for each mode."""
     loss: float
     """The divergence summed over the observed cells, in the data's units."""
+    cell_loss: float
+    """The loss over the observed cells' total weight: their mean loss."""
     objective: float
     history: np.ndarray
     """The objective after each sweep."""
@@ -64,6 +68,11 @@ class Factorization:
     @property
     def n_iter(self) -> int:
         return len(self.history)
+
+    @functools.cached_property
+    def _training(self) -> Training:
+        prior = unit_prior(self.weights, self.factors, self.sample_mode, self.divergence, self.shrinkage)
+        return Training(self.shrinkage, self.cell_loss, prior)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.weights, self.factors))
@@ -117,7 +126,8 @@ class Factorization:
         With Z the basis (the outer products of the other modes' columns), `method` is one of
 
         - "fit": the nonnegative coefficients that minimise the divergence, like `factors[sample_mode] *
-          weights`. It takes missing cells, and applies no penalty.
+          weights`. It takes missing cells, and applies no penalty but the shrinkage: the fit's own, or
+          a mild one for samples with few observed cells.
         - "correlation": Z'x.
         - "orthogonal": Q'x, where Z = QR.
         - "pinv": the least-squares coefficients, of any sign.

@@ -45,6 +45,7 @@ def write_fit(path: str | os.PathLike[str], fit: Factorization) -> None:
             arrays[f"labels{mode}"] = axis.labels
     header = {name: kind(getattr(fit, name)) for name, kind in _SCALARS.items()} | {
         "zero_floor": None if fit.zero_floor is None else float(fit.zero_floor),
+        "cell_loss": float(fit.cell_loss),
         "shrinkage": float(fit.shrinkage),
         "dead_components": [int(k) for k in fit.dead_components],
         "divergence": describe("divergences", fit.divergence),
@@ -76,7 +77,7 @@ def _fields(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, 
         "stability": arrays.get("stability"),
         "unobserved": {mode: arrays[name] for mode in modes if (name := f"unobserved{mode}") in arrays},
         "zero_floor": None if header["zero_floor"] is None else float(header["zero_floor"]),
-        "shrinkage": float(header.get("shrinkage", 0)),
+        **{name: float(header.get(name, 0)) for name in ("cell_loss", "shrinkage")},
         "dead_components": tuple(map(int, header["dead_components"])),
         "divergence": rebuild("divergences", header["divergence"]),
         "penalties": tuple(
@@ -113,5 +114,7 @@ def _check(fields: dict[str, Any]) -> None:
     for array, shape in expected:
         if array is not None and array.shape != shape:
             raise ValueError(f"an array has shape {array.shape} where {shape} is needed")
+    if not (0 <= fields["shrinkage"] < math.inf and fields["cell_loss"] >= 0):
+        raise ValueError(f"its shrinkage is {fields['shrinkage']} and its cell_loss {fields['cell_loss']}")
     if not 0 < fields["unit"] < math.inf:
         raise ValueError(f"its unit is {fields['unit']}")

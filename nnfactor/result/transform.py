@@ -62,10 +62,12 @@ def new_data(fit: Factorization, data: Any, mask: Any, cell_weights: Any) -> tup
 def fitted_coefficients(fit: Factorization, given: Input, factors: list[np.ndarray]) -> np.ndarray:
     divergence = fit.divergence.simplified()
     basis = [factor for mode, factor in enumerate(factors) if mode != fit.sample_mode]
-    dtype, scale = given.dtype, Scale(fit.unit, fit.zero_floor)
+    dtype, scale, training = given.dtype, Scale(fit.unit, fit.zero_floor), fit._training
 
     def solve(samples: Block) -> tuple[np.ndarray, bool]:  # Dask pickles this, so it must not hold `given`.
-        return coefficients(samples, basis, divergence, dtype, scale), has_negatives(samples.survey, dtype)
+        return coefficients(samples, basis, divergence, dtype, scale, training), has_negatives(
+            samples.survey, dtype
+        )
 
     found, signed = zip(*given.map_samples(solve, divergence, fit.sample_mode), strict=True)
     if any(signed):

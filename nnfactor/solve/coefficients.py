@@ -17,9 +17,11 @@ from nnfactor.data.stored import Cells
 from nnfactor.kernels.batch import newton_minima, quadratic_minima
 from nnfactor.kernels.cells import Job, source
 from nnfactor.kernels.newton import Loss
+from nnfactor.kernels.prior import RowPrior
 from nnfactor.kernels.sample import Basis
 from nnfactor.plugin import Divergence
 from nnfactor.solve.features import basis_gram
+from nnfactor.solve.training import Training
 
 # A row of a factor this far below its columns' means is held up by the floor alone: its slice was empty in
 # training, and coefficients would explode to explain it.
@@ -29,19 +31,26 @@ _MARGIN = 1e-13
 
 
 def coefficients(
-    samples: Block, factors: Sequence[np.ndarray], divergence: Divergence, dtype: np.dtype, scale: Scale
+    samples: Block,
+    factors: Sequence[np.ndarray],
+    divergence: Divergence,
+    dtype: np.dtype,
+    scale: Scale,
+    training: Training,
 ) -> np.ndarray:
     """(samples, rank) coefficients for samples along mode 0. Those with no observed cell get NaN."""
     data = Data(samples, divergence, dtype, scale)
     totals, weights = data.survey.slices[0]
     found = np.zeros((len(totals), factors[0].shape[1]))
-    left = (totals if divergence.zero_adds_nothing else weights) > 0
+    shares = training.shares(data, samples)
+    left = ((totals if divergence.zero_adds_nothing else weights) > 0) | (shares > 0)
     if divergence.quadratic and data.survey.largest_weight == 1:
-        whole = weights == math.prod(data.shape[1:])
+        whole = (weights == math.prod(data.shape[1:])) & (shares == 0)
         if whole.any():
             found[whole], left = _least_squares(data, factors, whole), left & ~whole
     if left.any():
-        found[left] = _newton(data, samples, factors, left.nonzero()[0])
+        prior = training.prior(data) if shares.any() else training.unit_prior
+        found[left] = _newton(data, samples, factors, left.nonzero()[0], prior, shares[left])
     found[weights == 0] = np.nan
     return found * scale.unit
 
@@ -60,7 +69,14 @@ def _least_squares(data: Data, factors: Sequence[np.ndarray], chosen: np.ndarray
     return quadratic_minima(gram, np.ascontiguousarray(targets.T[chosen], np.float64)) * math.prod(scales)
 
 
-def _newton(data: Data, samples: Block, factors: Sequence[np.ndarray], chosen: np.ndarray) -> np.ndarray:
+def _newton(
+    data: Data,
+    samples: Block,
+    factors: Sequence[np.ndarray],
+    chosen: np.ndarray,
+    prior: RowPrior,
+    shares: np.ndarray,
+) -> np.ndarray:
     starts, others, _, _ = cells = samples.cells
     table = _as_argument(np.concatenate(factors) if len(factors) > 1 else factors[0], np.float64)
     ends = [0, *itertools.accumulate(data.shape[1:])]
@@ -71,7 +87,8 @@ def _newton(data: Data, samples: Block, factors: Sequence[np.ndarray], chosen: n
     loss = _loss(data, cells, has_zeros, factors, means.prod(axis=0))
     totals, weights = data.survey.slices[0][:, chosen]
     levels = np.where(totals > 0, totals / weights * data.rule.scale, data.rule.fill or 1e-6)
-    return newton_minima(basis, loss, np.array([starts[chosen], starts[chosen + 1]], np.int64), levels)
+    spans = np.array([starts[chosen], starts[chosen + 1]], np.int64)
+    return newton_minima(basis, loss, prior, spans, levels, shares)
 
 
 def _loss(

@@ -18,6 +18,8 @@ from nnfactor.solve.penalties import Part, Penalties
 
 # No component may hold more than this many times a slice's total. At 2, audio models grew fivefold.
 _CEILING = 1.25
+# Under the shrinkage, that total is a guess from few cells, and exact data were missed at a ceiling of 1.25.
+_LOOSE_CEILING = 16.0
 
 
 @dataclass(slots=True)
@@ -45,7 +47,7 @@ class Objective:
     ) -> None:
         self.data, self.rank, self.fixed, self.penalties = data, rank, fixed, penalties
         self.interior = interior
-        """Whether a penalty is infinite at zeros."""
+        """Whether the penalties hold the shrinkage, which is infinite at zeros."""
         self.free_modes = [mode for mode, count in enumerate(fixed) if count < rank]
         self.raw = penalties is not None and penalties.raw
         self.by_grams = data.divergence.quadratic and data.survey.complete
@@ -131,4 +133,5 @@ class Objective:
             return np.full(data.shape[mode], np.inf, data.dtype)
         exposed = (data.survey.slices[mode][1] == 0) | bool(degrees and degrees[0] < 0)
         totals = (data.slice_means[mode] + data.rule.fill) * float(math.prod(data.shape) // data.shape[mode])
-        return np.where(exposed, _CEILING * totals, np.inf).astype(data.dtype)
+        ceiling = _LOOSE_CEILING if self.interior else _CEILING
+        return np.where(exposed, ceiling * totals, np.inf).astype(data.dtype)
