@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -73,10 +72,7 @@ def row(case: Case, share: Any) -> list[str]:
         ours, flat = (neutral_loss(truth, [m, np.ones((1, 1))], case.beta) for m in (model, model**0))
         return ours / flat
 
-    fit(shrinkage=1, max_iter=2)
-    began = time.perf_counter()
     default = fit()
-    seconds = time.perf_counter() - began
     ridges = [fit(penalty=Frobenius(strength=each), scale="raw", max_iter=SWEEPS) for each in RIDGES]
     scores = (
         score(fit(rank=1, shrinkage=0)),
@@ -87,7 +83,7 @@ def row(case: Case, share: Any) -> list[str]:
         f"{case.name}, {' x '.join(map(str, seen.shape))}",
         *(str(case.rank), f"{case.beta:g}", f"{1 - seen.mean():.1%}".replace(".0", "")),
         *(f"{each:.2g}" if each > 10 else f"{each:.3g}" for each in (*scores, score(default))),
-        *(f"{default.shrinkage:g}", f"{seconds:.1f}"),
+        *(f"{default.shrinkage:g}", str(default.n_iter)),
     ]
 
 
@@ -97,7 +93,7 @@ def main() -> None:
     wanted = parser.parse_args().name
     warnings.simplefilter("ignore")
     print(
-        "| Data | Rank | Beta | Missing | Rank 1 | `shrinkage=0` | Best ridge | Default | Its strength | s |"
+        "| Data | Rank | Beta | Missing | Rank 1 | `shrinkage=0` | Best ridge | Default | Strength | Sweeps |"
     )
     print("|---|" + "--:|" * 9)
     for case in (case for case in cases() if wanted in case.name):

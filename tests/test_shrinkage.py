@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -77,6 +78,12 @@ def test_exact_data_are_still_completed(name, shape, share):
     assert fit.shrinkage and relative_error(model_of(fit)[~seen], data[~seen]) < 0.01
 
 
+def test_exact_data_of_very_uneven_sizes_under_is():
+    rng, seen = np.random.default_rng(0), seen_cells((60, 40), 0.25)
+    data = rng.lognormal(0, 1.5, (60, 2)) @ rng.lognormal(0, 1.5, (2, 40))
+    assert relative_error(model_of(factorize(data, 2, divergence="is", mask=seen)), data) < 0.01
+
+
 def test_a_few_rows_with_fewer_cells_than_the_rank():
     seen = seen_cells(RATINGS.shape, 0.9)
     seen[:40] = np.random.default_rng(0).random((40, RATINGS.shape[1])).argsort(axis=1) < 5
@@ -104,6 +111,9 @@ def test_well_observed_data_get_the_plain_fit(name, share):
 def test_the_plain_fit_can_be_asked_for(options):
     fit = factorize(HOLED, 3, max_iter=300, tol=0, **options)
     assert fit.shrinkage == 0 and fit.objective == fit.loss < 0.8 * factorize(HOLED, 3).loss
+    basis, seen = fit.factors[1], SEEN[0]
+    least = scipy.optimize.nnls(basis[seen], COUNTS[0, seen])[1]
+    assert np.linalg.norm((basis @ fit.transform(HOLED[:1])[0] - COUNTS[0])[seen]) == pytest.approx(least)
 
 
 @pytest.mark.parametrize("name", COMMON)
@@ -150,11 +160,11 @@ def test_it_is_shown_saved_and_can_be_repeated(tmp_path):
 
 
 def test_a_checkpoint_keeps_the_strength(tmp_path, monkeypatch):
-    options = {"tol": 0, "checkpoint": tmp_path / "state"}
+    options = {"max_iter": 20, "tol": 0, "checkpoint": tmp_path / "state"}
     wanted = factorize(HOLED, 3, max_iter=20, tol=0)
-    factorize(HOLED, 3, max_iter=7, **options)
+    factorize(HOLED, 3, callback=lambda sweep: sweep.n_iter == 7, **options)
     monkeypatch.delattr("nnfactor.fit.tuning._search")
-    resumed = factorize(HOLED, 3, max_iter=20, **options)
+    resumed = factorize(HOLED, 3, **options)
     assert resumed.shrinkage == wanted.shrinkage > 0
     assert_array_equal(resumed.history, wanted.history)
     with pytest.raises(ValueError, match="another shrinkage"):
@@ -166,6 +176,42 @@ def test_select_rank_with_most_cells_missing():
     scan = select_rank(data, range(1, 6), mask=seen_cells(data.shape, 0.25), n_init=1)
     assert scan.rank == 3 and scan.best.shrinkage
     assert scan.table["held_out_loss"].argmax() == 0
+
+
+@pytest.mark.parametrize("name", ["frobenius", "kl"])
+def test_transform_gives_the_training_samples_their_own_coefficients(name):
+    fit = factorize(HOLED, 3, divergence=name, shrinkage=3, tol=1e-6)
+    own = fit.factors[0] * fit.weights
+    for data, mask in (HOLED, None), (stored(COUNTS, SEEN), "stored"):
+        assert_allclose(fit.transform(data, mask=mask), own, atol=0.01 * own.max())
+
+
+@pytest.mark.parametrize("count", [1, 5, 10, 20])
+@pytest.mark.parametrize("name", COMMON)
+def test_new_samples_with_few_cells(name, count):
+    fit, new = factorize(RATINGS[:300], 10, divergence=name, tol=1e-3), RATINGS[300:]
+    seen = np.random.default_rng(0).random(new.shape).argsort(axis=1) < count
+    filled = fit.impute(new, mask=seen)
+    by_columns = error(RATINGS.mean(axis=0), new, ~seen)
+    assert filled.max() < 8 and error(filled, new, ~seen) < (1.05 if count == 1 else 1) * by_columns
+    assert_allclose(fit.impute(new[:1], mask=seen[:1]), filled[:1])
+
+
+def test_the_prior_on_new_samples_survives_units_weights_and_saving(tmp_path):
+    wanted = factorize(HOLED, 3).transform(HOLED[:9])
+    factorize(2.0**60 * HOLED, 3, cell_weights=np.full((1, 1), 2.0**-20)).save(tmp_path / "fit.npz")
+    fit = nnfactor.load(tmp_path / "fit.npz")
+    for weights in None, 1e6 ** np.linspace(-1, 1, 9)[:, None]:
+        assert_allclose(fit.transform(2.0**60 * HOLED[:9], cell_weights=weights) / 2**60, wanted, rtol=1e-3)
+
+
+def test_the_estimator():
+    from nnfactor.estimators import NTF
+
+    estimator = NTF(3, divergence="kl")
+    model = estimator.inverse_transform(estimator.fit_transform(HOLED))
+    assert error(model, COUNTS, ~SEEN) < error(COUNTS[SEEN].mean(), COUNTS, ~SEEN)
+    assert NTF(3, shrinkage=0, max_iter=5, tol=0).fit(HOLED).factorization_.shrinkage == 0
 
 
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf, True, None, "none", [1]])

@@ -170,8 +170,8 @@ def test_an_empty_feature_is_left_out_of_every_kind_of_input(kind):
 
 
 def with_basis(factors, divergence="frobenius"):
-    """A fit whose basis is exactly `factors`."""
-    fit = fitted(np.ones((2, *map(len, factors))), 1)
+    """A fit whose basis is exactly `factors`, and which puts no prior on samples with few cells."""
+    fit = fitted(np.ones((2, *map(len, factors))), 1, shrinkage=0)
     rank, divergence = factors[0].shape[1], DIVERGENCES[divergence]
     return replace(fit, weights=np.ones(rank), factors=[np.ones((2, rank)), *factors], divergence=divergence)
 

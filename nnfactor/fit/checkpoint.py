@@ -97,7 +97,8 @@ class Checkpoint:
     def _read(self, max_iter: int) -> dict[int, Saved]:
         header, arrays = read_archive(self._path, KIND, VERSION)
         try:
-            sketch, settings = arrays["data"], {"shrinkage": _digest(None), **header["settings"]}
+            sketch, settings = arrays["data"], header["settings"]
+            settings.setdefault("shrinkage", self._settings["shrinkage"])  # Earlier files had none.
             self.shrinkage = arguments.shrinkage(header.get("shrinkage", 0), raw=False)
             same_data = sketch.shape == self._sketch.shape and np.allclose(sketch, self._sketch, _ROUNDING, 0)
             changed = [name for name, digest in self._settings.items() if settings[name] != digest]

@@ -21,10 +21,13 @@ from nnfactor.data.stored import Coordinates, cell_numbers, joined, picked
 from nnfactor.data.tiling import Place, block_shape, shape_of, tile
 from nnfactor.result.factorization import Factorization
 from nnfactor.solve.finish import Model
+from nnfactor.solve.shrinkage import observed_cells
 
 # More held-out cells than this would cost memory and add nothing to the score.
 MOST_HELD = 2**21
 _BLOCK_CELLS = 2**22
+# Small data are split again, up to a few times, until about this many cells have been held out.
+_ENOUGH_HELD, _MOST_SPLITS = 500, 3
 # A fit gives a word nothing of a topic in which it did not see it, and KL or IS charge without bound for
 # that. So no cell is charged more than a model at this share of what its slices' means predict would be.
 _FLOOR = 0.01
@@ -71,6 +74,13 @@ class Split:
         cells = Data(block, self.training.divergence, values.dtype, scale)
         _, losses = block.sample_sums(cells.rule, [Factor(model[None]), Factor(np.ones((1, 1)))])
         return losses * cells.loss_unit
+
+
+def draw_splits(
+    given: Input, data: Data, rank: int, share: float, rng: np.random.Generator, count: int | None = None
+) -> list[Split]:
+    count = count or min(math.ceil(_ENOUGH_HELD / (share * observed_cells(data))), _MOST_SPLITS)
+    return [Split(given, data, rank, share, rng) for _ in range(count)]
 
 
 def mean_and_error(strata: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, float]:

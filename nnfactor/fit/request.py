@@ -49,6 +49,7 @@ class Request:
             divergence=self.divergence,
             penalties=tuple(problem.placements),
             shrinkage=problem.shrinkage or 0.0,
+            plain=self.settings["shrinkage"] == 0,
             sample_mode=problem.sample_mode,
             scale="raw" if problem.raw else "auto",
             unit=problem.data.scale.unit,
@@ -106,6 +107,8 @@ def check_request(
         "tol": arguments.tolerance(tol),
         "shrinkage": arguments.shrinkage(shrinkage, raw),
     }
+    if settings["shrinkage"] is None and (raw or not settings["accelerated"]):
+        settings["shrinkage"] = 0.0  # These are the papers' own objectives.
     if axes:
         _check_order(axes, labels, sample_mode, labelled, init)
     return Request(given, axes or (Axis(),) * len(shape), divergence, settings)

@@ -1,13 +1,13 @@
 """Chooses the strength of the shrinkage by how well short fits predict cells that they did not see."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nnfactor.data.intake import Input
-from nnfactor.fit.held_out import Split, is_splittable, mean_and_error
+from nnfactor.fit.held_out import Split, draw_splits, is_splittable, mean_and_error
 from nnfactor.solve.problem import Problem, Run
 from nnfactor.solve.shrinkage import MILD, has_thin_slices, is_thin, observed_cells
 
@@ -19,34 +19,40 @@ _SHARE, _FEWEST_CELLS = 0.1, 100
 
 
 def choose_shrinkage(
-    problem: Problem, given: Input, show: Callable[[int, float], None], split: Split | None = None
+    problem: Problem, given: Input, show: Callable[[int, float], None], splits: Sequence[Split] = ()
 ) -> float:
-    """The strength for a problem whose data were prepared from `given`. Any search uses `split`, if given."""
+    """The strength for a problem whose data were prepared from `given`. A search uses any `splits`."""
     data, model = problem.data, (problem.rank, problem.fixed_counts)
     if problem.shrinkage is not None:
         return problem.shrinkage
-    if problem.raw or not problem.accelerated or data.all_zero or not data.survey.missing:
+    if data.all_zero or not data.survey.missing:
         return 0.0
     if not is_thin(data, *model):
         # Cells drawn at random would say nothing of a few thin slices.
         return MILD * has_thin_slices(data, *model)
     if observed_cells(data) < _FEWEST_CELLS or not is_splittable(given):
         return MILD
-    split = split or Split(given, data, problem.rank, _SHARE, np.random.default_rng(0))
-    return _search(problem, split, show)
+    splits = splits or draw_splits(given, data, problem.rank, _SHARE, np.random.default_rng(0))
+    return _search(problem, splits, show)
 
 
-def _search(problem: Problem, split: Split, show: Callable[[int, float], None]) -> float:
+def _search(problem: Problem, splits: Sequence[Split], show: Callable[[int, float], None]) -> float:
     """Halve the strength until the held-out loss rises or, if that gains nothing, double it."""
     # A supplied start may have seen the held-out cells.
-    trial = replace(problem, data=split.training, init="auto", max_iter=_SWEEPS, tol=_TOL)
+    trial = replace(problem, init="auto", max_iter=_SWEEPS, tol=_TOL)
 
     @functools.cache
+    def losses(strength: float) -> list[tuple[np.ndarray, np.ndarray]]:
+        found = []
+        for split in splits:
+            run = Run(replace(trial, data=split.training, shrinkage=strength), np.random.default_rng(0))
+            for _ in run:
+                show(0, run.history[-1])
+            found += split.losses(run.result()[0])
+        return found
+
     def score(strength: float) -> float:
-        run = Run(replace(trial, shrinkage=strength), np.random.default_rng(0))
-        for _ in run:
-            show(0, run.history[-1])
-        return mean_and_error(split.losses(run.result()[0]))[0]
+        return mean_and_error(losses(strength))[0]
 
     best = strength = _FIRST
     while strength > _WEAKEST and score(strength) <= _ALIKE * score(best):
@@ -54,4 +60,8 @@ def _search(problem: Problem, split: Split, show: Callable[[int, float], None]) 
         best = min(best, strength, key=score)
     while _FIRST <= best < _STRONGEST and score(2 * best) < score(best):
         best *= 2
-    return best
+    # Too weak does far more harm than too strong, so a doubt goes to the stronger.
+    stronger = min(2 * best, _STRONGEST)
+    pairs = zip(losses(stronger), losses(best), strict=True)
+    rise, error = mean_and_error([(ours - theirs, weights) for (ours, weights), (theirs, _) in pairs])
+    return stronger if rise < min(error, score(best) / 2) else best

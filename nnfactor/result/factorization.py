@@ -13,6 +13,7 @@ from nnfactor.data.names import Axis
 from nnfactor.plugin import Divergence
 from nnfactor.result import labelled, model, saving, transform
 from nnfactor.solve.penalties import Placement
+from nnfactor.solve.shrinkage import MILD
 from nnfactor.solve.training import Training, unit_prior
 
 
@@ -40,6 +41,8 @@ class Factorization:
     """Each penalty, with the strength that it had, and the modes that it acted on."""
     shrinkage: float
     """The strength with which the factors' rows were drawn towards their mean, or 0."""
+    plain: bool
+    """Whether the call ruled shrinkage out, so that new samples get none either."""
     sample_mode: int
     scale: str
     unit: float
@@ -71,7 +74,8 @@ class Factorization:
 
     @functools.cached_property
     def _training(self) -> Training:
-        prior = unit_prior(self.weights, self.factors, self.sample_mode, self.divergence, self.shrinkage)
+        strength = 0.0 if self.plain else self.shrinkage or MILD
+        prior = unit_prior(self.weights, self.factors, self.sample_mode, self.divergence, strength)
         return Training(self.shrinkage, self.cell_loss, prior)
 
     def __iter__(self) -> Iterator[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from nnfactor import _arguments as arguments
 from nnfactor.data.prepared import Data
 from nnfactor.fit.factorize import factorize
-from nnfactor.fit.held_out import Split, is_splittable, mean_and_error
+from nnfactor.fit.held_out import Split, draw_splits, is_splittable, mean_and_error
 from nnfactor.fit.progress import Progress
 from nnfactor.fit.request import Request, check_request
 from nnfactor.fit.several import Starts, peek_seed
@@ -21,9 +21,8 @@ from nnfactor.fit.tuning import choose_shrinkage
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.result.factorization import Factorization
 from nnfactor.selection.consistency import core_consistency
+from nnfactor.solve.shrinkage import observed_cells
 
-# Small data are split again, up to a few times, until about this many cells have been held out.
-_ENOUGH_HELD, _MOST_SPLITS = 500, 3
 # Held-out losses closer than this share of a poor model's differ by rounding and the stopping rule alone.
 _NEGLIGIBLE = 1e-7
 
@@ -101,16 +100,14 @@ def _scan(
 ) -> tuple[dict[str, np.ndarray], int]:
     """The table and the rank that it points to. Every rank is scored on the same cells."""
     ranks, whole = np.array([request.settings["rank"] for request in requests]), requests[-1].prepare()
-    observed = math.prod(whole.shape) - whole.survey.missing
-    n_splits = n_splits or min(math.ceil(_ENOUGH_HELD / (share * observed)), _MOST_SPLITS)
-    rng = np.random.default_rng([seed, 0, 1])
-    splits = [Split(requests[-1].given, whole, int(ranks[-1]), share, rng) for _ in range(n_splits)]
+    observed, rng = observed_cells(whole), np.random.default_rng([seed, 0, 1])
+    splits = draw_splits(requests[-1].given, whole, int(ranks[-1]), share, rng, n_splits)
     if (held := sum(split.size for split in splits)) < 2 or any(split.size == observed for split in splits):
         raise ValueError(
             f"held_out={share:g} hides {held} of the data's {observed} observed cells, which leaves too few "
             "to score or to fit; change held_out or n_splits"
         )
-    with Progress(progress, len(ranks) * n_splits * n_init * requests[0].settings["max_iter"]) as bar:
+    with Progress(progress, len(ranks) * len(splits) * n_init * requests[0].settings["max_iter"]) as bar:
         rows = [_score(request, whole, splits, n_init, seed, bar) for request in requests]
     table = {"rank": ranks} | {name: np.array([row[name] for row in rows]) for name in rows[0]}
     return table, _choose(table, _NEGLIGIBLE * _per_cell(whole.typical_loss * whole.loss_unit, whole))
@@ -144,7 +141,7 @@ def _score(
     request: Request, whole: Data, splits: list[Split], n_init: int, seed: int, bar: Progress
 ) -> dict[str, float]:
     """One rank's row of the table, from the best start on each split."""
-    strength = choose_shrinkage(request.problem(whole), request.given, bar.show, splits[0])
+    strength = choose_shrinkage(request.problem(whole), request.given, bar.show, splits)
     losses, rows = [], []
     for number, split in enumerate(splits):
         rng, training = np.random.default_rng([seed, number, 2]), split.training

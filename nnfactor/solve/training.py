@@ -11,7 +11,7 @@ from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Block
 from nnfactor.kernels.prior import RowPrior
 from nnfactor.plugin import Divergence
-from nnfactor.solve.shrinkage import MILD, Prior, power_for, thin_slices
+from nnfactor.solve.shrinkage import Prior, power_for, thin_slices
 
 # After an exact fit, this share of a poor model's loss still settles what a sample's cells leave open.
 _LEAST_LOSS = 1e-7
@@ -31,13 +31,12 @@ class Training(NamedTuple):
         After a fit with shrinkage every sample needs it, so that its coefficients are like the fit's own.
         """
         weights = data.survey.slices[0][1] * data.rule.weight_scale
-        if not (self.shrinkage or data.survey.missing):
+        if not (self.unit_prior.pull and (self.shrinkage or data.survey.missing)):
             return np.zeros(len(weights))
         cells = math.prod(data.shape[1:])
         counts = np.maximum(_observed_counts(samples, cells), 1)
-        return (
-            weights / counts * (bool(self.shrinkage) | thin_slices(len(self.unit_prior.rates), counts, cells))
-        )
+        thin = thin_slices(len(self.unit_prior.rates), counts, cells)
+        return weights / counts * (thin | bool(self.shrinkage))
 
     def prior(self, data: Data) -> RowPrior:
         """In the solver's units, and as strong as in a fit that has reached the training loss."""
@@ -53,13 +52,13 @@ def unit_prior(
     """The prior on the coefficients along `mode`, in a fit whose mean loss is one."""
     used = np.all([weights > 0, *(factor.any(axis=0) for factor in factors)], axis=0)
     rates = np.zeros(len(weights))
-    if not used.any():
+    if not (strength and used.any()):
         return RowPrior(0.0, 1.0, rates)
     means = factors[mode].mean(axis=0, dtype=np.float64)[used]
     shapes, rates[used] = factors[mode][:, used] / means, 1 / (means * weights[used])
     power = power_for(shapes.mean(axis=1), divergence)
     slope_of_asinh = 1 / math.hypot(1, Prior(power).terms(shapes).value / (2 * shapes.size))
-    return RowPrior(2 * (strength or MILD) * slope_of_asinh, power, rates)
+    return RowPrior(2 * strength * slope_of_asinh, power, rates)
 
 
 def _observed_counts(samples: Block, cells: int) -> np.ndarray:
