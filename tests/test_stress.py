@@ -127,7 +127,7 @@ def test_the_objective_never_rises(request_):
 @given(requests())
 def test_transform_fits_the_training_data_as_well_as_the_fit_did(request_):
     data, arguments = request_
-    fit = attempt(arguments | {"max_iter": 40, "scale": "auto", "penalty": None})
+    fit = attempt(arguments | {"max_iter": 40, "scale": "auto", "penalty": None, "shrinkage": 0})
     if fit is None:
         return
     found = fit.transform(arguments["data"], cell_weights=arguments["cell_weights"])
