@@ -19,8 +19,8 @@ Pair = tuple[str, Callable[[], Any], str, Callable[[], Any]]
 
 _SOLVERS = {"frobenius": (2, "cd"), "kl": (1, "mu"), "is": (0, "mu")}
 _HARD_BATCHES = {
-    "rank300": ((400, 500), 300, inputs.noisy),
-    "wide": ((24, 100_000), 20, inputs.noisy),
+    "rank300": ((60, 500), 300, inputs.noisy),
+    "wide": ((8, 100_000), 20, inputs.noisy),
     "float32": ((900, 500), 12, functools.partial(inputs.noisy, dtype=np.float32)),
     "sparse": ((4000, 3000), 20, functools.partial(inputs.counts, draws=240_000)),
 }
@@ -37,9 +37,7 @@ def features(options: Options) -> Iterator[Row]:
                 yield Row(f"{name}-{size}", shape, peer, functools.partial(_both, ours, theirs))
     for kind, (shape, rank, draw) in () if options.quick else _HARD_BATCHES.items():
         for name in ("frobenius", "kl") if kind == "sparse" else _SOLVERS:
-            measure = functools.partial(
-                _hard_batch, functools.partial(draw, shape), rank, name, options.threads
-            )
+            measure = functools.partial(_hard_batch, draw, shape, rank, name, options.threads)
             yield Row(f"transform-batch-{name}-{kind}", shape, "scikit-learn", measure)
 
 
@@ -52,13 +50,13 @@ def _settled_seconds(call: Callable[[], Any]) -> float:
     return warm_seconds(call)
 
 
-def _hard_batch(draw: Callable[[], Any], rank: int, name: str, threads: int) -> tuple[float, float]:
-    data = draw()
+def _hard_batch(draw: Any, shape: tuple[int, int], rank: int, name: str, threads: int) -> tuple[float, float]:
+    data = draw((max(shape[0], 2 * rank), shape[1]))
     fit = nnfactor.factorize(
         data, rank, divergence=name, max_iter=30, tol=0, n_threads=threads, progress=False
     )
-    peer = _peer_with_basis(fit, name)
-    return _both(lambda: fit.transform(data, n_threads=threads), lambda: peer.transform(data))
+    peer, batch = _peer_with_basis(fit, name), data if data.shape == shape else data[: shape[0]]
+    return _both(lambda: fit.transform(batch, n_threads=threads), lambda: peer.transform(batch))
 
 
 def _peer(rank: int, name: str) -> Any:

@@ -60,7 +60,7 @@ class Input:
             on_chunk = functools.partial(_map_chunk, self.stored_only, work, divergence, mode)
             return itertools.chain.from_iterable(map_slabs(self._arrays, mode, on_chunk))
         if self.sparse and (stored := self.sparse_cells(divergence)) is not None:
-            return iter([work(stored.with_first(mode))])
+            return iter([work(stored.as_samples(mode))])
         return map(work, self._dense_samples(mode))
 
     def sparse_cells(self, divergence: Divergence | None) -> Sparse | None:

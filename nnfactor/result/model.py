@@ -13,13 +13,14 @@ import numpy as np
 from nnfactor import _arguments as arguments
 from nnfactor.data.checks import is_sparse
 from nnfactor.data.dense import Dense
-from nnfactor.data.factor import Factor, khatri_rao, squarest_cut
+from nnfactor.data.factor import Factor, squarest_cut
 from nnfactor.data.intake import Input
 from nnfactor.data.names import aligned, separate_names, with_values
 from nnfactor.data.prepared import Data, Scale
 from nnfactor.kernels.model import filled, shared_out
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.result.transform import fitted_coefficients, new_data
+from nnfactor.solve.features import formed
 
 if TYPE_CHECKING:
     from nnfactor.result.factorization import Factorization
@@ -116,9 +117,8 @@ def _scaled_factors(fit: Factorization, coefficients: Any) -> list[np.ndarray]:
 
 def _as_two(factors: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """(rank, P) and (rank, Q) arrays whose product is the model in C order, as a P x Q matrix."""
-    rows = [factor.T for factor in factors]
-    cut = squarest_cut([*map(len, factors)]) if len(rows) > 2 else 1
-    return khatri_rao(rows[:cut]), khatri_rao(rows[cut:])
+    cut = squarest_cut([*map(len, factors)]) if len(factors) > 2 else 1
+    return formed(factors[:cut]), formed(factors[cut:])
 
 
 def _cellwise(

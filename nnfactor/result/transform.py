@@ -10,7 +10,8 @@ from nnfactor import _arguments as arguments
 from nnfactor.data.intake import Input, named_input
 from nnfactor.data.names import aligned
 from nnfactor.data.prepared import Scale, check_finite, check_negatives, has_negatives
-from nnfactor.data.storage import Block
+from nnfactor.data.sparse import Sparse
+from nnfactor.data.storage import Block, Storage
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.solve.coefficients import coefficients
 from nnfactor.solve.features import LINEAR_METHODS, linear_features, plain_features
@@ -33,13 +34,21 @@ def transform(
     with limit_threads(arguments.threads(n_threads)):
         if method == "fit":
             return fitted_coefficients(fit, given, factors)
-        storage = given.storage(None, fit.rank)
-        check_finite(storage.survey)
-        if not storage.survey.complete:
-            raise ValueError(
-                f'method={method!r} needs every cell, unweighted; method="fit" takes missing cells'
-            )
-        return linear_features(storage, factors, fit.sample_mode, method).astype(given.dtype, copy=False)
+        features = _linear(given.storage(None, fit.rank), factors, fit.sample_mode, method)
+    return features.astype(given.dtype, copy=False)
+
+
+def _linear(samples: Storage, factors: list[np.ndarray], mode: int, method: str) -> np.ndarray:
+    if isinstance(samples, Sparse):
+        samples, factors, mode = (
+            samples.as_samples(mode),
+            [factors[mode], *factors[:mode], *factors[mode + 1 :]],
+            0,
+        )
+    check_finite(samples.survey)
+    if not samples.survey.complete:
+        raise ValueError(f'method={method!r} needs every cell, unweighted; method="fit" takes missing cells')
+    return linear_features(samples, factors, mode, method)
 
 
 def new_data(fit: Factorization, data: Any, mask: Any, cell_weights: Any) -> tuple[Input, list[np.ndarray]]:

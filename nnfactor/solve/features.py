@@ -9,6 +9,7 @@ import numpy as np
 from nnfactor.data.factor import Factor, khatri_rao
 from nnfactor.data.storage import Storage
 from nnfactor.kernels.cells import Rule
+from nnfactor.kernels.threads import limit_threads
 
 LINEAR_METHODS = ("correlation", "orthogonal", "pinv")
 # Directions that the unit-norm basis spans by less than this, squared, count as not spanned.
@@ -38,10 +39,18 @@ def plain_features(samples: Any, factors: Sequence[np.ndarray], mode: int, metho
     else:
         return None
     with np.errstate(all="ignore"):
-        mixed = _mixed(khatri_rao([factor.T for factor in basis]).T, basis, method)
+        mixed = _mixed(formed(basis).T, basis, method)
         features = rows @ mixed.astype(samples.dtype, copy=False)
     # A missing or infinite cell spoils its sample's features, so the cells need no pass of their own.
     return features if np.isfinite(features).all() else None
+
+
+def formed(basis: Sequence[np.ndarray]) -> np.ndarray:
+    """Z' from Z's (size, rank) factors, for BLAS to multiply: idle threads of ours would hold up its own."""
+    if len(basis) == 1:
+        return basis[0].T
+    with limit_threads(1):
+        return khatri_rao([factor.T for factor in basis])
 
 
 def basis_gram(basis: Sequence[np.ndarray]) -> np.ndarray:
