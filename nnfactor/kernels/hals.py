@@ -11,7 +11,6 @@ from nnfactor.kernels.update import Bounds, bounded
 # In a scaled step no entry falls below this share of itself, unless the multiplicative update would take it
 # there. So no cell's model collapses, which the curvature would not foresee.
 LOWEST_SHARE = 0.5
-_DAMPING = 0.02
 
 
 def hals_step(
@@ -65,17 +64,18 @@ def scaled_step(
     denominator: np.ndarray,
     gram: np.ndarray,
     exponent: float,
+    damping: float,
     repeats: int,
     bounds: Bounds,
 ) -> np.ndarray:
     """A quasi-Newton step on each slice u of a (rank, size) factor. The denominator may be (rank, 1).
 
-    The curvature is taken to be D G D, for the Gram matrix G and a diagonal D of the slice's own. Along u
-    itself the true curvature is known, denominator / exponent, and that fixes D. In the variables D u every
-    slice has the same curvature, and HALS applies.
+    The curvature is taken to be D G D, for a diagonal D of the slice's own, and the Gram matrix G with the
+    share `damping` added to its diagonal. Along u itself the true curvature is known, denominator / exponent,
+    and that fixes D. In the variables D u every slice has the same curvature, and HALS applies.
     """
     out, workers = np.empty_like(factor), workers_for(factor.size * (repeats * len(factor) + 64))
-    terms, scratch = (numerator, denominator, gram, exponent), workspace(factor, workers, 4)
+    terms, scratch = (numerator, denominator, gram, exponent, damping), workspace(factor, workers, 4)
     _scaled_step(workers, factor, *terms, repeats, *bounds, *scratch, out)
     return out
 
@@ -89,6 +89,7 @@ def _scaled_step(
     denominator: np.ndarray,
     gram: np.ndarray,
     exponent: float,
+    damping: float,
     repeats: int,
     sizes: np.ndarray,
     floors: np.ndarray,
@@ -102,14 +103,14 @@ def _scaled_step(
     (rank, size), real, width = factor.shape, factor.dtype.type, block_width(blocks)
     moves, wanted, least, units = blocks[worker, 0], blocks[worker, 1], blocks[worker, 2], blocks[worker, 3]
     zero, one, lowest = real(0), real(1), real(LOWEST_SHARE)
-    fill_slopes(slopes[worker], gram, 0, _DAMPING)
+    fill_slopes(slopes[worker], gram, 0, damping)
     mine = share(worker, workers, size)
     for start in range(mine.start, mine.stop, width):
         count, lows, highs = min(width, mine.stop - start), floors[start:], ceilings[start:]
         multiply(units[:, :count], slopes[worker], factor[:, start : start + count])
         for k in range(rank):
             old, ups, downs = factor[k, start:], numerator[k, start:], denominator[k, start:]
-            every, diagonal = denominator[k, 0], real(gram[k, k] * (1 + _DAMPING))
+            every, diagonal = denominator[k, 0], real(gram[k, k] * (1 + damping))
             for i in range(count):
                 down = downs[i] if denominator.shape[1] > 1 else every
                 unit = np.sqrt(-units[k, i] * diagonal * real(exponent) / down)  # The inverse of D.

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nnfactor.data.factor import Factor, other_sums
+from nnfactor.data.tiling import cuts
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.penalties import RawPenalties
 
 # Below this share of an exact fit's typical loss, tidying the factors could show in the loss.
 _NEARLY_EXACT = 1e-3
 _SPECK = 1e-7
+_SPAN_ENTRIES = 2**14
 
 
 class Model(NamedTuple):
@@ -31,10 +33,11 @@ def tidy(objective: Objective, point: Point) -> Point:
         values, bounds = factors[mode].values.copy(), objective.bounds(point.factors, mode)
         free, (totals, weights) = values[bounds.fixed :], data.survey.slices[mode]
         if data.divergence.quadratic:
-            floors = 4 / np.maximum(bounds.sizes[bounds.fixed :, None], bounds.least_size) * bounds.floors
+            scales = 4 / np.maximum(bounds.sizes[bounds.fixed :, None], bounds.least_size)
             # A whole component at the floor keeps its shape, which the penalties have seen.
             specks = _SPECK * factors[mode].sums[bounds.fixed :, None] / values.shape[1]
-            np.multiply(free, (free > floors) | (free > specks), out=free)
+            for span in _spans(values):
+                free[:, span] *= free[:, span] > np.minimum(scales * bounds.floors[span], specks)
         if data.divergence.zero_adds_nothing and not (objective.raw or mode in penalised or totals.all()):
             changed |= free[:, totals == 0].sum() > _SPECK * factors[mode].sums.min()
             free[:, totals == 0] = 0
@@ -67,7 +70,8 @@ def to_model(
     for mode, (factor, unit) in enumerate(zip(factors, units, strict=True)):
         dtype = np.result_type(data.result_dtype, fixed.get(mode, data.result_dtype))
         array = np.empty(factor.values.shape[::-1], dtype)
-        np.multiply(factor.values[order].T, unit[order], out=array, casting="same_kind")
+        for span in _spans(factor.values):
+            np.multiply(factor.values[order, span].T, unit[order], out=array[span], casting="same_kind")
         if normalise:
             array[:, factor.sums[order] == 0] = 1 / len(array)
         if mode in fixed:
@@ -78,3 +82,8 @@ def to_model(
         weights = weights.astype(data.result_dtype)
     dead = np.flatnonzero((masses[order] <= 1e3 * data.eps * masses.sum()) | data.all_zero)
     return Model(weights, arrays, tuple(dead.tolist()))
+
+
+def _spans(values: np.ndarray) -> list[slice]:
+    """Runs of slices whose temporaries stay in cache."""
+    return cuts(values.shape[1], max(_SPAN_ENTRIES // len(values), 1))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,10 @@ from nnfactor.data.factor import Factor, Factors, balanced, is_lopsided, other_s
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.sweep import RecordedSweeper, Sweeper
 
-HALVINGS = 10
+_HALVINGS = 10
 # The stopping rule looks at this many sweeps, so that one restart of the momentum does not end a fit.
-WINDOW = 8
+_WINDOW = 8
 _MOST_MOMENTUM = 0.9
-# After this many sweeps without trouble, a halved step is doubled again.
-_PROBATION = 8
 # A component with less than this share of an average one's total may be stuck, not finished.
 _WEAK = 1e-4
 
@@ -41,11 +38,6 @@ class State:
     stalled: bool = False
 
 
-def momentum(streak: Any) -> Any:
-    """Nesterov's weight, capped, for a count of sweeps or an array of them."""
-    return np.minimum((streak + 2) / (streak + 5), _MOST_MOMENTUM)
-
-
 class Solver:
     """Lowers an objective: by the plain multiplicative update or, if `accelerated`, as fast as it allows."""
 
@@ -66,20 +58,18 @@ class Solver:
     def advance(self, state: State, going_on: bool = True) -> State:
         """The state one accepted sweep later. Without `going_on`, it is spared the work for another."""
         objective, point = self.objective, state.point
-        least = state.caution if self._accelerated else 0
-        if state.n_iter % _PROBATION == 0:
-            least = self.sweeper.relaxed(least)
-        for caution in range(least, min(least + HALVINGS, 3 * HALVINGS) + 1):
+        least = self.sweeper.relaxed(state.caution, state.n_iter)
+        for caution in range(least, min(least + _HALVINGS, 3 * _HALVINGS) + 1):
             leaping = self._accelerated and state.streak > 0 and caution == least
-            weight = min((state.streak + 2) / (state.streak + 5), _MOST_MOMENTUM) if leaping else 0.0
-            landed, reached = self.sweeper.attempt(point, state.landed, weight, caution, going_on)
+            nesterov = min((state.streak + 2) / (state.streak + 5), _MOST_MOMENTUM)
+            landed, reached = self.sweeper.attempt(point, state.landed, nesterov * leaping, caution, going_on)
             gain, streak = objective.gain(point, reached), state.streak + 1 if leaping else 1
             if (lopsided := is_lopsided(landed)) or (leaping and not gain > 0):
                 landed = balanced(landed) if lopsided else landed
                 reached = objective.at(landed, going_on)
                 gain, streak = objective.gain(point, reached), 1
             if -objective.noise(point) <= gain < math.inf:
-                gains = (*state.gains[1 - WINDOW :], gain)
+                gains = (*state.gains[1 - _WINDOW :], gain)
                 return State(reached, landed, streak, caution, state.n_iter + 1, gains)
         return replace(state, stalled=True)
 
@@ -87,12 +77,12 @@ class Solver:
         """Why the fit has converged, if it has."""
         if state.stalled:
             return "no step lowers the objective at this precision"
-        if tol == 0 or len(state.gains) < WINDOW:
+        if tol == 0 or len(state.gains) < _WINDOW:
             return None
         data, size = self.objective.data, self.objective.size(state.point)
         # A fit on its way to exact never stops gaining in proportion, so a tiny absolute gain ends it too.
         # Tiny is against the data's spread, not their baseline. That takes a pass, so it is asked for last.
-        excess, tiny = sum(state.gains) / (WINDOW * tol) - size, tol * data.typical_loss
+        excess, tiny = sum(state.gains) / (_WINDOW * tol) - size, tol * data.typical_loss
         if excess <= 0 or (excess <= tiny and excess <= tiny * data.spread):
             return f"the objective fell by less than tol={tol:g} a sweep"
         return None
@@ -112,9 +102,9 @@ class Solver:
             values[weak] = faint * means / means.mean() * rng.random((len(weak), len(means)))
             fresh.append(Factor(values, factor.units))
         trial = State(objective.at(fresh), fresh)
-        for _ in range(WINDOW):
+        for _ in range(_WINDOW):
             trial = self.advance(trial)
         gain = objective.gain(state.point, trial.point)
-        if not gain > WINDOW * tol * objective.size(state.point) + objective.noise(state.point):
+        if not gain > _WINDOW * tol * objective.size(state.point) + objective.noise(state.point):
             return None
         return replace(trial, n_iter=state.n_iter, gains=(gain,), stalled=False)

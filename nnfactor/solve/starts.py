@@ -7,10 +7,11 @@ import numpy as np
 
 from nnfactor.data.factor import Factor
 from nnfactor.data.prepared import Data
+from nnfactor.kernels.factors import row_dots
+from nnfactor.solve.singular import from_singular_vectors
 
 # What a zero of a start is raised to, against its column's mean: a multiplicative step cannot move a zero.
 _LIFT = 1e-2
-_POWER_STEPS = 3
 
 
 class Supplied(NamedTuple):
@@ -32,7 +33,7 @@ def start(
     if isinstance(init, Supplied):
         arrays = [np.array(factor.T, np.float64, order="C") for factor in init.factors]
     elif not data.all_zero and (init == "svd" or (init == "auto" and not fixed and _suits_svd(data))):
-        arrays = _from_singular_vectors(data, rank, rng)
+        arrays = from_singular_vectors(data, rank, _LIFT, rng)
     else:
         arrays = [rng.random((rank, size)) for size in data.shape]
     free = np.ones((len(arrays), rank), bool)
@@ -42,6 +43,7 @@ def start(
     if not isinstance(init, Supplied):
         sizes = means.prod(axis=0) / means.prod(axis=0).sum() * data.mean * data.scale.unit
     for mode, columns in fixed.items():
+        arrays[mode] = arrays[mode].astype(np.float64, copy=False)
         arrays[mode][~free[mode]] = columns.T
         means[mode, ~free[mode]] = np.where(columns.any(axis=0), columns.mean(axis=0, dtype=np.float64), 1)
     # `scales` are the columns' means as the user will see them. A component's free modes share its size.
@@ -71,53 +73,11 @@ def _suits_svd(data: Data) -> bool:
 
 def _revive(array: np.ndarray, rng: np.random.Generator, lift: bool) -> np.ndarray:
     """Give empty components, and with `lift` every zero, a small value. Returns the components' means."""
-    means = array.mean(axis=1)
+    means = row_dots(array) / array.shape[1]
     if not means.all():
         array[means == 0] = (_LIFT * means.mean() or 1.0) * rng.random(((means == 0).sum(), array.shape[1]))
-        means = array.mean(axis=1)
+        means = row_dots(array) / array.shape[1]
     if lift and array.min() == 0:
-        np.copyto(array, _LIFT * means[:, None], where=array == 0)
-        means = array.mean(axis=1)
+        np.copyto(array, _LIFT * means[:, None], where=array == 0, casting="same_kind")
+        means = row_dots(array) / array.shape[1]
     return means
-
-
-def _from_singular_vectors(data: Data, rank: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """NNDSVD (Boutsidis and Gallopoulos 2008) at any order, from products with the data alone.
-
-    Each leading singular vector of one unfolding is completed to a signed rank-one term, and the largest
-    nonnegative part of that term is kept. Components beyond the unfolding's rank are left empty.
-    """
-    lead = data.shape.index(min(data.shape, key=lambda size: (size < rank, abs(size - rank))))
-    values, vectors = _leading_vectors(data, lead, rank, rng)
-    signed = [rng.random((len(vectors), size)) for size in data.shape]
-    signed[lead] = vectors
-    for _ in range(1 if len(signed) == 2 else _POWER_STEPS):
-        for mode in (mode for mode in range(len(signed)) if mode != lead):
-            factors = [Factor(np.ascontiguousarray(array, data.dtype)) for array in signed]
-            product = data.products(factors, mode).numerator.astype(np.float64)
-            signed[mode] = product / np.maximum(np.linalg.norm(product, axis=1, keepdims=True), 1e-300)
-    positive = np.array([(np.maximum(array, 0) ** 2).sum(axis=1) for array in signed])
-    signs = np.where(positive >= 0.5, 1, -1)
-    # An odd number of negative parts would be a negative term, so the closest call goes the other way.
-    signs[np.abs(positive - 0.5).argmin(axis=0), np.arange(len(vectors))] *= signs.prod(axis=0)
-    arrays = [np.zeros((rank, size)) for size in data.shape]
-    for array, vector, sign in zip(arrays, signed, signs, strict=True):
-        part = np.maximum(vector * sign[:, None], 0) * values[:, None] ** (1 / len(arrays))
-        dust = 2 * _LIFT * part.mean(axis=1, keepdims=True) * rng.random(part.shape)
-        array[: len(part)] = np.maximum(part, dust)
-    return arrays
-
-
-def _leading_vectors(
-    data: Data, mode: int, rank: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `rank` singular values and vectors of an unfolding, by subspace iteration."""
-    size = data.shape[mode]
-    product = rng.standard_normal((min(rank + 6, size), size))
-    for _ in range(1 if len(product) == size else _POWER_STEPS):
-        basis = np.linalg.qr(product.T)[0].T
-        product = data.gram_times(mode, basis).astype(np.float64)
-    squares, rotation = np.linalg.eigh(basis @ product.T)
-    rounding = 100 * np.finfo(data.dtype).eps * squares[-1]
-    kept = [k for k in np.argsort(-squares)[:rank] if squares[k] > rounding]
-    return np.sqrt(squares[kept]), rotation[:, kept].T @ basis

@@ -149,6 +149,8 @@ class Scaled:
     def __init__(self, objective: Objective) -> None:
         self.order, self._repeats = objective.free_modes, _repeats(objective)
         self._exponent = bold_exponent(objective.data.divergence, rank=1)
+        # The less the cells vary, the truer the curvature, and the more that damping would hide.
+        self._damping = min(objective.data.contrast - 1, 0.2) / 10
 
     @staticmethod
     def applies(objective: Objective) -> bool:
@@ -170,7 +172,9 @@ class Scaled:
         )
         if parts:
             ups, downs, gram = in_numpy(_stiffened, values, ups, downs, gram, parts)
-        return scaled_step(values, ups, downs, gram, self._exponent, self._repeats[mode], bounds)
+        return scaled_step(
+            values, ups, downs, gram, self._exponent, self._damping, self._repeats[mode], bounds
+        )
 
 
 def _stiffened(

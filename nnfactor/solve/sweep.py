@@ -1,5 +1,7 @@
 """One try at a sweep: a step on each mode, a leap onwards, and the objective where that ends."""
 
+import math
+
 import numpy as np
 
 from nnfactor.data.dense import Dense
@@ -10,10 +12,15 @@ from nnfactor.kernels.update import leap
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.steps import Hals, Multiplicative, Scaled, Step
 
+# After this many sweeps, a halved step is doubled again.
+_PROBATION = 8
+# A daring step that has failed mostly fails again, and each failure costs the momentum. It is retried here.
+_SECOND_CHANCES = (16, 64, 256, 1024)
 # With larger factors, copying them into a recording and out again costs more than the Python that it saves.
 _MOST_RECORDED_BYTES = 2**18
-# A least-squares tensor pays for a recording with one more pass, which is cheap up to this many products.
-_CHEAP_PASS = 2**21
+# Multiply-adds in a pass. Past the first, Python's share is too small for the memory that a recording holds.
+# Past the second, a least-squares tensor would lose more by the one pass that it cannot share between sweeps.
+_SHORT_PASS, _CHEAP_PASS = 2**24, 2**21
 
 
 class Sweeper:
@@ -25,9 +32,10 @@ class Sweeper:
         self.safe: Step = Hals(objective) if use_hals else Multiplicative(objective, bold=accelerated)
         self._daring = Scaled(objective) if accelerated and Scaled.applies(objective) else None
 
-    def relaxed(self, caution: int) -> int:
-        """One step less cautious. A daring step that has failed once mostly fails again, and stays off."""
-        return caution - (caution > bool(self._daring))
+    def relaxed(self, caution: int, n_iter: int) -> int:
+        """The caution to begin this sweep with: now and then, one less than the last sweep needed."""
+        due = n_iter in _SECOND_CHANCES if self._daring and caution == 1 else n_iter % _PROBATION == 0
+        return max(caution - due, 0) if self.accelerated else 0
 
     def attempt(
         self, point: Point, before: Factors, momentum: float, caution: int, going_on: bool
@@ -76,7 +84,8 @@ class RecordedSweeper(Sweeper):
         data, rank = objective.data, objective.rank
         if objective.penalties or not isinstance(data.storage, Dense):
             return False
-        if objective.by_grams and len(data.shape) > 2 and data.cells * rank > _CHEAP_PASS:
+        shares_passes = objective.by_grams and len(data.shape) > 2
+        if math.prod(data.shape) * rank > (_CHEAP_PASS if shares_passes else _SHORT_PASS):
             return False
         held = rank * (sum(data.shape) + rank) + data.storage.workspace(rank)
         return held * data.dtype.itemsize <= _MOST_RECORDED_BYTES
