@@ -19,6 +19,8 @@ from nnfactor.kernels.sample import Sample, add_gradient, add_hessian
 # A sample is solved when a step promises less than this share of its loss, or than the loss's rounding.
 _TOL, _ROUNDING = 1e-8, 1e-15
 _MOST_MULTIPLICATIVE, _MOST_STEPS = 20, 500
+# So few components cost less to keep in a Hessian than to copy the others without them.
+_FEW = 4
 # These hold a coefficient still where the loss hardly depends on it, as when its part of the sample is
 # missing, and within a thousandfold where the loss is linear in it.
 _RIDGE, _DAMPING = 1e-9, 1e-3
@@ -52,12 +54,8 @@ def descend(
 ) -> None:
     """Set `point` to the coefficients of a sample whose cells average `mean`. The rest is scratch."""
     vectors, hessian, chosen, rank = matrices[0], matrices[1], indices[0], len(point)
-    gradient, new_gradient, trial, goal = (
-        vectors[_GRADIENT],
-        vectors[_NEW_GRADIENT],
-        vectors[_TRIAL],
-        vectors[_GOAL],
-    )
+    gradient, new_gradient = vectors[_GRADIENT], vectors[_NEW_GRADIENT]
+    trial, goal = vectors[_TRIAL], vectors[_GOAL]
     value, scale = _start(sample, loss, prior, mean, point, vectors)
     noise = _ROUNDING * scale
     # Where the loss is not convex, a cell's negative curvature only counts near the minimum.
@@ -68,13 +66,11 @@ def descend(
             _start_hessian(hessian, loss.zeros, chosen[:size])
             add_prior_hessian(prior, point, signed, hessian)
             _copy(trial, point, rank)
-            add_hessian(
-                sample, loss.without_value, trial, chosen[:size], -math.inf if signed else 0.0, hessian
-            )
+            least = -math.inf if signed else 0.0
+            add_hessian(sample, loss.without_value, trial, chosen[:size], least, hessian)
         slope, curvature, gentle = _aim(point, loss.sizes, mean, scale, matrices, indices, size)
-        solved = abs(slope) <= _TOL * abs(value) + noise and not _is_climbing(
-            point, vectors, loss.sizes, mean, scale
-        )
+        climbing = _is_climbing(point, vectors, loss.sizes, mean, scale)
+        solved = abs(slope) <= _TOL * abs(value) + noise and not climbing
         if solved and gentle:
             _copy(point, goal, rank)
             return
@@ -111,12 +107,8 @@ def _start(
     sample: Sample, loss: Loss, prior: RowPrior, mean: float, point: Vector, vectors: Matrix
 ) -> tuple[float, float]:
     """Multiplicative steps from a flat start, while they gain much. Returns the loss and its terms' size."""
-    rank, trial, gradient, denominator = (
-        len(point),
-        vectors[_TRIAL],
-        vectors[_GRADIENT],
-        vectors[_DENOMINATOR],
-    )
+    rank, trial = len(point), vectors[_TRIAL]
+    gradient, denominator = vectors[_GRADIENT], vectors[_DENOMINATOR]
     for k in range(rank):
         trial[k], vectors[_GOAL, k] = mean / (rank * loss.sizes[k]) if loss.sizes[k] > 0 else 0.0, 0.0
     trial[rank], value, scale = mean, math.inf, 0.0
@@ -151,13 +143,13 @@ def _evaluate(sample: Sample, loss: Loss, prior: RowPrior, vectors: Matrix, outp
 
 @helper
 def _choose(chosen: np.ndarray, point: np.ndarray, gradient: np.ndarray, everything: bool) -> int:
-    """List the components that are in use or want to be, or all if those are most. Returns how many."""
+    """List the components that are in use or want to be, or all if few are left over. Returns how many."""
     size = 0
     for k in range(len(point)):
         if point[k] > 0 or gradient[k] < 0:
             chosen[size] = k
             size += 1
-    if not everything and 4 * size <= 3 * len(point):
+    if not everything and size + _FEW < len(point):
         return size
     for k in range(len(point)):
         chosen[k] = k

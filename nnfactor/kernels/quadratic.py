@@ -21,66 +21,59 @@ _FLAT = 1e-13
 @routine
 def minimize(matrix: Matrix, target: Vector, point: Vector, size: int, work: Matrix, order: Indices) -> bool:
     """Move point[:size] from any nonnegative start to the minimum. False if the matrix is not definite."""
-    # Row i of `work` is row i of the factor, which belongs to unknown order[i].
-    solved, trial, weights = size, size + 1, size + 2
+    # Row i of `work` is row i of the factor, which belongs to unknown order[i]. `solved` is the target after
+    # forward substitution, and `pulls` the downhill slopes at the minimum over the factored unknowns.
+    solved, pulls, trial = work[size], work[size + 1], work[size + 2]
     free = factored = 0
     for k in range(size):
+        pulls[k] = target[k]
         if point[k] > 0:
             order[free] = k
             free += 1
     for _ in range(8 * size + 8):
         for row in range(factored, free):
-            k, total = order[row], target[order[row]]
-            for i in range(row):
-                work[weights, i] = work[i, k]
-                total -= work[i, k] * work[solved, i]
-            _combine_rows(work, row, weights, row, size)
-            pivot = matrix[k, k] - work[row, k]
+            k, new = order[row], work[row]
+            multiply(work[row : row + 1, :size], work[:row, k : k + 1].T, work)
+            pivot = matrix[k, k] - new[k]
             if not 0 < pivot < math.inf:
                 return False
             scale = 1 / math.sqrt(pivot)
+            solved[row] = share = pulls[k] * scale
             for j in range(size):
-                work[row, j] = (matrix[k, j] - work[row, j]) * scale
-            work[solved, row] = total * scale
+                new[j] = (matrix[k, j] - new[j]) * scale
+                pulls[j] -= share * new[j]
         # Towards the minimum over the free unknowns, until one of them reaches zero.
         step, blocked, factored = 1.0, -1, free
         for row in range(free):
-            work[trial, row] = work[solved, row]
+            trial[row], pulls[order[row]] = solved[row], 0.0
         for row in range(free - 1, -1, -1):
-            column, values = work[:, order[row]], work[trial]
-            here, there = point[order[row]], values[row] * (1 / column[row])
-            values[row] = there
+            column = work[:, order[row]]
+            here, there = point[order[row]], trial[row] * (1 / column[row])
+            trial[row] = there
             for i in range(row):
-                values[i] -= column[i] * there
+                trial[i] -= column[i] * there
             if there < 0 and here <= step * (here - there):
                 step, blocked = here / (here - there), row
         for row in range(free):
             here = point[order[row]]
-            point[order[row]] = 0.0 if row == blocked else max(here + step * (work[trial, row] - here), 0.0)
+            point[order[row]] = 0.0 if row == blocked else max(here + step * (trial[row] - here), 0.0)
         if blocked == free - 1 and step == 0:
             break
         if blocked >= 0:
             free = factored = free - 1
             _drop_row(work, order, blocked, free, size)
+            for j in range(size):
+                pulls[j] += solved[free] * work[free, j]
             continue
-        _combine_rows(work, trial, solved, free, size)
-        for row in range(free):
-            work[trial, order[row]] = math.inf
         best, most = -1, -1.0
         for k in range(size):
-            slope = target[k] - work[trial, k]
-            if slope > _FLAT * abs(target[k]) and slope * slope > most * matrix[k, k]:
-                best, most = k, slope * slope / matrix[k, k]
+            if pulls[k] > _FLAT * abs(target[k]) and pulls[k] * pulls[k] > most * matrix[k, k]:
+                best, most = k, pulls[k] * pulls[k] / matrix[k, k]
         if best < 0:
             break
         order[free] = best
         free += 1
     return True
-
-
-@helper
-def _combine_rows(work: np.ndarray, out: int, weights: int, count: int, size: int) -> None:
-    multiply(work[out : out + 1, :size], work[weights:, :count], work)
 
 
 @helper
