@@ -13,7 +13,7 @@ from nnfactor.solve.shrinkage import MILD, has_thin_slices, is_thin, observed_ce
 
 _FIRST, _WEAKEST, _STRONGEST = 8.0, 1.0, 128.0
 _SWEEPS, _TOL = 100, 1e-4
-# Strengths that all flatten the model to rank one score alike, and the search must cross that plain.
+# Strengths that all flatten the model to rank one score alike, and the search must cross that plateau.
 _ALIKE = 1.02
 _SHARE, _FEWEST_CELLS = 0.1, 100
 
@@ -33,7 +33,7 @@ def choose_shrinkage(
     if observed_cells(data) < _FEWEST_CELLS or not is_splittable(given):
         return MILD
     splits = splits or draw_splits(given, data, problem.rank, _SHARE, np.random.default_rng(0))
-    return _search(problem, splits, show)
+    return _search(problem, splits, show) if any(split.size for split in splits) else MILD
 
 
 def _search(problem: Problem, splits: Sequence[Split], show: Callable[[int, float], None]) -> float:

@@ -16,7 +16,7 @@ from nnfactor.plugin import Divergence, Evaluate, Mode, Penalty, Terms
 from nnfactor.solve.penalties import Placement
 
 MILD = 2.0
-"""The strength where none can be measured."""
+"""The strength where held-out cells cannot choose one."""
 # Limits on (parameters per observed cell) * (missing cells per observed cell): of the data, and of a slice.
 _MOST_EXPOSURE, _MOST_SLICE_EXPOSURE = 0.15, 0.75
 # Keeps the logarithm of a zero finite.
