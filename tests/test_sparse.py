@@ -171,7 +171,7 @@ def test_a_vast_shape_is_refused_where_every_zero_counts():
     stored = two_blocks((10_000,) * 5)
     with pytest.raises(ValueError, match=r"IS.*cells"):
         factorize(stored, 2, divergence="is")
-    fit = factorize(stored, 2, divergence="is", mask="stored")
+    fit = factorize(stored, 2, divergence="is", mask="stored", max_iter=50, tol=0)
     assert fit.n_missing == 10**20 - stored.nnz and fit.loss < 1e-3
     with pytest.raises(ValueError, match="GB"):
         fit.reconstruct()
