@@ -96,14 +96,15 @@ def test_sparse_chunks(convert):
     for options in (
         {"divergence": "kl", "penalty": "zellner", "init": "svd"},
         {"divergence": Beta(0.5)},
-        {"mask": "stored"},
-        {"mask": mask},
-        {"mask": scipy.sparse.coo_array(mask)},
+        # No cells can be held out of sparse chunks to choose the shrinkage.
+        {"mask": "stored", "shrinkage": 2},
+        {"mask": mask, "shrinkage": 2},
+        {"mask": scipy.sparse.coo_array(mask), "shrinkage": 2},
     ):
         model = fit(whole, 2, **options)
         assert_same_fit(fit(data, 2, **options), model)
     for each in (data, whole, values):
-        assert_same_fit(fit(each, 2, mask=chunks_of(mask, convert, (5, 5, 5))), model)
+        assert_same_fit(fit(each, 2, mask=chunks_of(mask, convert, (5, 5, 5)), shrinkage=2), model)
     np.testing.assert_allclose(model.transform(data), model.transform(whole), rtol=1e-6)
     np.testing.assert_allclose(model.impute(data, mask="stored"), model.impute(whole, mask="stored"))
 
