@@ -9,7 +9,7 @@ import nnfactor
 from nnfactor.kernels.arithmetic import add_up, cast, plus, times, total
 from nnfactor.kernels.recording import Recording, in_numpy
 from nnfactor.kernels.sharpen import safe_gain
-from nnfactor.solve.sweep import RecordedSweeper
+from nnfactor.solve.recorded import RecordedSweeper
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -19,7 +19,7 @@ def test_a_replay_follows_its_inputs_through_kernels_and_numpy():
 
     def compute():
         (roots,) = in_numpy(lambda array: (np.sqrt(array),), times(x, x))
-        return total((2.0, add_up(plus(roots, 3.0, x), np.float64)), start=1.0), cast(x, np.float32)
+        return total((2.0, add_up(plus(roots, x, 3.0), np.float64)), start=1.0), cast(x, np.float32)
 
     recording = Recording(compute)
     assert recording.result[0] == 1 + 8 * 15
@@ -36,14 +36,20 @@ def test_a_replay_follows_its_inputs_through_kernels_and_numpy():
     solver=st.sampled_from(["auto", "mu"]),
     hidden=st.sampled_from([0, 0.1]),
     fixed_columns=st.sampled_from([0, 1, 3]),
+    penalty=st.sampled_from([None, None, "l1", ["zellner", "smooth"]]),
     seed=st.integers(0, 999),
 )
-def test_recorded_fits_equal_plain_ones(shape, divergence, dtype, solver, hidden, fixed_columns, seed):
+def test_recorded_fits_equal_plain_ones(
+    shape, divergence, dtype, solver, hidden, fixed_columns, penalty, seed
+):
     rng = np.random.default_rng(seed)
-    data = np.where(rng.random(shape) < hidden, np.nan, rng.gamma(0.7, size=shape)).astype(dtype)
+    data = np.where(rng.random(shape) < hidden, np.nan, rng.gamma(rng.choice([0.2, 3]), size=shape)).astype(
+        dtype
+    )
     data = np.ascontiguousarray(data).transpose(rng.permutation(len(shape)))
     fixed = {1: rng.random((data.shape[1], fixed_columns))} if fixed_columns else None
-    settings = {"divergence": divergence, "solver": solver, "fixed": fixed, "max_iter": 40, "tol": 0}
+    settings = {"divergence": divergence, "solver": solver, "fixed": fixed, "penalty": penalty}
+    settings |= {"max_iter": 40, "tol": 0}
     recorded = nnfactor.factorize(data, 3, **settings)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(RecordedSweeper, "applies", staticmethod(lambda _: False))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnfactor.data.dense import Dense
-from nnfactor.data.storage import Part
+from nnfactor.data.storage import Local
 from nnfactor.data.tiled import Request, Tiled, add
 from nnfactor.data.tiling import Place, block_shape, tile
 from nnfactor.kernels.cells import Rule
@@ -22,7 +22,7 @@ class Chunked(Tiled):
     """Dense blocks, each opened by `load` whenever it is needed. The first `keep` of them stay open."""
 
     def __init__(
-        self, shape: tuple[int, ...], places: list[Place], load: Callable[[Place], Part], keep: int = 0
+        self, shape: tuple[int, ...], places: list[Place], load: Callable[[Place], Local], keep: int = 0
     ) -> None:
         super().__init__(shape, places)
         self._load, self._kept = load, [load(place) for place in places[:keep]]
@@ -38,7 +38,7 @@ class Chunked(Tiled):
     def expand(self, rule: Rule, mode: int, fibers: np.ndarray) -> np.ndarray:
         folded = fibers.reshape(len(fibers), *_without(mode, self.shape))
 
-        def work_at(place: Place) -> Callable[[Part], np.ndarray]:
+        def work_at(place: Place) -> Callable[[Local], np.ndarray]:
             own = folded[:, *_without(mode, place)]
             return methodcaller("expand", rule, mode, own.reshape(len(fibers), -1))
 
@@ -53,7 +53,7 @@ class Chunked(Tiled):
         return work(block, *shared)
 
 
-def in_memory(values: np.ndarray, weights: np.ndarray | None, rank: int) -> Part:
+def in_memory(values: np.ndarray, weights: np.ndarray | None, rank: int) -> Local:
     """A dense array as one block or, where its Khatri-Rao products would be large, as several."""
     whole = Dense(values, weights)
     excess = whole.workspace(rank) / max(_SMALL_WORKSPACE, values.size // 8)

@@ -15,7 +15,7 @@ from nnfactor.data.dense import Dense
 from nnfactor.data.names import Axis, companion_values, separate_names
 from nnfactor.data.scheduled import Scheduled, map_slabs
 from nnfactor.data.sparse import Sparse
-from nnfactor.data.storage import Block, Part, Storage
+from nnfactor.data.storage import Block, Local, Storage
 from nnfactor.data.tiling import Place, block_shape, tile
 from nnfactor.plugin import Divergence
 
@@ -103,7 +103,7 @@ class Input:
         """The shape of the chunks in which a file holds the data."""
         return self.array.chunks if checks.is_lazy(self.array) else None
 
-    def _local_storage(self, divergence: Divergence | None, rank: int) -> Part:
+    def _local_storage(self, divergence: Divergence | None, rank: int) -> Local:
         if self.sparse:
             return self._sparse_storage(divergence, rank)
         modes, itemsize = range(len(self.shape)), self.dtype.itemsize
@@ -124,11 +124,11 @@ class Input:
             return 0
         return 2 * tiling.BLOCK_BYTES // max(Dense(first).workspace(rank) // 3 * self.dtype.itemsize, 2**12)
 
-    def _in_blocks(self, block: list[int], rank: int, keep: int = 0) -> Part:
+    def _in_blocks(self, block: list[int], rank: int, keep: int = 0) -> Local:
         places, load = tile(self.shape, block), functools.partial(self._block, rank)
         return load(places[0]) if len(places) == 1 else Chunked(self.shape, places, load, keep)
 
-    def _block(self, rank: int, place: Place) -> Part:
+    def _block(self, rank: int, place: Place) -> Local:
         return in_memory(*self.read(place), rank)
 
     def _dense_samples(self, mode: int) -> Iterator[Dense]:
@@ -138,7 +138,7 @@ class Input:
                 values, *weights = (np.ascontiguousarray(array[run]) for array in slab)
                 yield Dense(values, weights[0] if weights else None, by_sample=True)
 
-    def _sparse_storage(self, divergence: Divergence | None, rank: int) -> Part:
+    def _sparse_storage(self, divergence: Divergence | None, rank: int) -> Local:
         stored = self.sparse_cells(divergence)
         if stored is not None and not stored.is_riddled:
             return stored
@@ -163,7 +163,7 @@ def _of_chunks(stored_only: bool, values: Any, mask: Any, weights: Any) -> Input
     return Input(values, "stored" if stored_only else mask, weights)
 
 
-def _open_chunk(stored_only: bool, divergence: Divergence | None, rank: int, *chunks: Any) -> Part:
+def _open_chunk(stored_only: bool, divergence: Divergence | None, rank: int, *chunks: Any) -> Local:
     return _of_chunks(stored_only, *chunks)._local_storage(divergence, rank)
 
 

@@ -13,7 +13,7 @@ from nnfactor._extras import require
 from nnfactor.data import checks, tiling
 from nnfactor.data.graphs import Graph, on_chunks, reference, task
 from nnfactor.data.names import is_instance
-from nnfactor.data.storage import Part
+from nnfactor.data.storage import Local
 from nnfactor.data.tiled import Request, Tiled, add
 from nnfactor.data.tiling import cuts
 from nnfactor.kernels.threads import available_threads, limit_threads
@@ -28,7 +28,7 @@ class Scheduled(Tiled):
     A cluster opens every block once and holds it. A local scheduler opens it anew for each pass.
     """
 
-    def __init__(self, arrays: Sequence[Any], open_block: Callable[..., Part]) -> None:
+    def __init__(self, arrays: Sequence[Any], open_block: Callable[..., Local]) -> None:
         self._scheduler = _Scheduler(arrays[0])
         places, keys, graph = on_chunks(
             arrays, arrays[0].chunks, functools.partial(_Opened, open_block), "open"
@@ -114,7 +114,7 @@ class _Scheduler:
 class _Opened:
     """A block that tells the scheduler its size, so that tasks come to it and not it to them."""
 
-    def __init__(self, open_block: Callable[..., Part], *chunks: Any) -> None:
+    def __init__(self, open_block: Callable[..., Local], *chunks: Any) -> None:
         self.block, self._bytes = open_block(*chunks), require("dask.sizeof", "dask").sizeof(chunks)
 
     def __sizeof__(self) -> int:

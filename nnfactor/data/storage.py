@@ -86,7 +86,7 @@ class Storage(Protocol):
         """(factor @ X) @ X.T for the unfolding X along `mode`, under a rule without a divergence."""
 
 
-class Part(Storage, Protocol):
+class Local(Storage, Protocol):
     """Data in this process, which may be one block of a larger array."""
 
     def project(self, rule: Rule, mode: int, factor: np.ndarray) -> Any:
@@ -96,7 +96,7 @@ class Part(Storage, Protocol):
         """fibers @ X.T, for what `project` returned."""
 
 
-class Block(Part, Protocol):
+class Block(Local, Protocol):
     """Data in one piece in memory."""
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnfactor.data import tiling
 from nnfactor.data.factor import Factor, Factors
-from nnfactor.data.storage import Part, Sums, Survey, merge_surveys
+from nnfactor.data.storage import Local, Sums, Survey, merge_surveys
 from nnfactor.data.tiling import Place, alike_in, cuts
 from nnfactor.kernels.cells import Rule
 
@@ -138,15 +138,15 @@ def _informed(facts: Survey, work: Callable[..., Any], block: Any, *shared: Any)
     return work(block, *shared)
 
 
-def _sums(rule: Rule, arrays: Sequence[np.ndarray], mode: int, with_loss: bool, block: Part) -> Sums:
+def _sums(rule: Rule, arrays: Sequence[np.ndarray], mode: int, with_loss: bool, block: Local) -> Sums:
     return block.sums(rule, _as_factors(arrays), mode, with_loss)
 
 
-def _loss(rule: Rule, arrays: Sequence[np.ndarray], block: Part) -> float:
+def _loss(rule: Rule, arrays: Sequence[np.ndarray], block: Local) -> float:
     return block.loss(rule, _as_factors(arrays))
 
 
-def _expand(rule: Rule, mode: int, block: Part, fibers: Any) -> np.ndarray:
+def _expand(rule: Rule, mode: int, block: Local, fibers: Any) -> np.ndarray:
     return block.expand(rule, mode, fibers)
 
 

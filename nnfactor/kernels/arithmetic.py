@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnfactor.kernels.intrinsics import add_in_any_order
+from nnfactor.kernels.jit import helper
 from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.threads import workers_for
 
@@ -26,21 +27,22 @@ def _times(worker: int, workers: int, left: np.ndarray, right: np.ndarray, out: 
         out[i] = left[i] * (right[i] if len(right) > 1 else every)
 
 
-def plus(left: np.ndarray, weight: float, right: np.ndarray) -> np.ndarray:
-    """left + weight * right, for C-ordered arrays of one shape."""
+def plus(left: np.ndarray, right: np.ndarray, weight: float = 1.0) -> np.ndarray:
+    """left + weight * right, for a C-ordered matrix and another like it or a column."""
     out = np.empty_like(left)
-    _plus(workers_for(8 * out.size), left.ravel(), weight, right.ravel(), out.ravel())
+    _plus(workers_for(8 * out.size), left, right, weight, out)
     return out
 
 
 @Kernel
 def _plus(
-    worker: int, workers: int, left: np.ndarray, weight: float, right: np.ndarray, out: np.ndarray
+    worker: int, workers: int, left: np.ndarray, right: np.ndarray, weight: float, out: np.ndarray
 ) -> None:
-    mine = share(worker, workers, len(out))
-    lefts, rights, sums = left[mine.start :], right[mine.start :], out[mine.start : mine.stop]
-    for i in range(len(sums)):
-        sums[i] = lefts[i] + weight * rights[i]
+    factor = out.dtype.type(weight)
+    for k in share(worker, workers, len(out)):
+        lefts, rights, sums, every = left[k], right[k], out[k], right[k, 0]
+        for i in range(len(sums)):
+            sums[i] = lefts[i] + factor * (rights[i] if len(rights) > 1 else every)
 
 
 def add_up(parts: np.ndarray, dtype: DTypeLike) -> np.ndarray:
@@ -79,3 +81,12 @@ def _total(
     for i in range(len(terms)):
         found = add_in_any_order(found, terms[i])
     out[0] = before[0] + weight * found
+
+
+@helper
+def dot(left: np.ndarray, right: np.ndarray) -> float:
+    """In float64, for other kernels to call."""
+    found = 0.0
+    for i in range(len(left)):
+        found = add_in_any_order(found, np.float64(left[i]) * np.float64(right[i]))
+    return found

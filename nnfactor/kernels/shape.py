@@ -1,4 +1,7 @@
-"""The chain rule that turns a penalty's terms on normalised columns into terms on the factor."""
+"""A factor's normalised columns, and the chain rule that turns a penalty's terms on those into its own.
+
+`seen` marks the slices that the penalty looks at. The others count as zero, and get no terms.
+"""
 
 import numpy as np
 
@@ -7,32 +10,73 @@ from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.threads import workers_for
 
 
-def chain_rule(
-    shapes: np.ndarray, numerator: np.ndarray, denominator: np.ndarray, slopes: np.ndarray, rms: bool
-) -> np.ndarray:
-    """The numerator and denominator, stacked, of slopes * f(shapes), for (rank, size) arrays.
+def normalised(factor: np.ndarray, seen: np.ndarray, rms: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The components of a (rank, size) factor over their root mean squares or their means, and those."""
+    shapes, norms = np.empty_like(factor), np.empty(len(factor))
+    _normalised(workers_for(16 * factor.size), factor, seen, rms, shapes, norms)
+    return shapes, norms
 
-    `shapes` are the factor's components over their root mean squares, or over their means.
-    """
-    out = np.empty((2, *shapes.shape), shapes.dtype)
-    out[0], out[1] = numerator, denominator
-    # Past this, a penalty drowns the loss just as well, and its terms stay finite.
-    slopes = np.minimum(slopes, np.finfo(shapes.dtype).max ** 0.6).astype(shapes.dtype)
-    _chain_rule(workers_for(32 * shapes.size), shapes, slopes, rms, out)
-    return out
+
+@Kernel
+def _normalised(
+    worker: int,
+    workers: int,
+    factor: np.ndarray,
+    seen: np.ndarray,
+    rms: bool,
+    shapes: np.ndarray,
+    norms: np.ndarray,
+) -> None:
+    real = factor.dtype.type
+    for k in share(worker, workers, len(factor)):
+        values, shape, total = factor[k], shapes[k], 0.0
+        for i in range(len(values)):
+            value = np.float64(values[i] * real(seen[i]))
+            total = add_in_any_order(total, value * value if rms else value)
+        norms[k] = (np.sqrt(total / len(values)) if rms else total / len(values)) if total > 0 else 1.0
+        inverse = real(1 / norms[k])
+        for i in range(len(values)):
+            shape[i] = values[i] * real(seen[i]) * inverse
+
+
+def chain_rule(
+    shapes: np.ndarray,
+    norms: np.ndarray,
+    seen: np.ndarray,
+    rms: bool,
+    numerator: np.ndarray,
+    denominator: np.ndarray,
+    weight: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The terms of weight * f(shapes) for the factor, from those of f, which broadcast to `shapes`."""
+    ups, downs = np.empty_like(shapes), np.empty_like(shapes)
+    ups[...], downs[...] = numerator, denominator
+    _chain_rule(workers_for(32 * shapes.size), shapes, norms, seen, rms, weight, ups, downs)
+    return ups, downs
 
 
 @Kernel
 def _chain_rule(
-    worker: int, workers: int, shapes: np.ndarray, slopes: np.ndarray, rms: bool, terms: np.ndarray
+    worker: int,
+    workers: int,
+    shapes: np.ndarray,
+    norms: np.ndarray,
+    seen: np.ndarray,
+    rms: bool,
+    weight: float,
+    ups: np.ndarray,
+    downs: np.ndarray,
 ) -> None:
     real = shapes.dtype.type
+    # Past this, a penalty drowns the loss just as well, and its terms stay finite.
+    steepest = 1e23 if shapes.itemsize == 4 else 1e185
     for k in share(worker, workers, len(shapes)):
-        shape, numerator, denominator, slope, total = shapes[k], terms[0, k], terms[1, k], slopes[k], 0.0
+        shape, up, down, total = shapes[k], ups[k], downs[k], 0.0
         for i in range(len(shape)):
-            total = add_in_any_order(total, np.float64(shape[i] * (denominator[i] - numerator[i])))
+            total = add_in_any_order(total, np.float64(shape[i] * (down[i] - up[i])))
         gain, cost = real(max(total, 0) / len(shape)), real(max(-total, 0) / len(shape))
+        slope = real(min(weight / norms[k], steepest))
         for i in range(len(shape)):
             along = shape[i] if rms else real(1)
-            numerator[i] = slope * (numerator[i] + along * gain)
-            denominator[i] = slope * (denominator[i] + along * cost)
+            up[i] = slope * (up[i] + along * gain) * real(seen[i])
+            down[i] = slope * (down[i] + along * cost) * real(seen[i])

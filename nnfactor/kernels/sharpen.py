@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from nnfactor.kernels.intrinsics import add_in_any_order
-from nnfactor.kernels.jit import helper
+from nnfactor.kernels.arithmetic import dot
 from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.threads import workers_for
 from nnfactor.plugin import power
@@ -34,27 +33,19 @@ def _safe_gain(
     rank, pulls, now, then = len(sizes), scratch[0], scratch[1], scratch[2]
     whole, second = 0.0, 1.0
     for k in range(rank):
-        pulls[k] = _dot(gram[k], sizes)
+        pulls[k] = dot(gram[k], sizes)
         whole += pulls[k] * sizes[k]
         now[k] = np.sqrt(sizes[k] / pulls[k]) * ((k * 0.618034) % 1 - 0.5)
     for _ in range(_POWER_STEPS):
-        along, square = _dot(pulls, now) / whole, 0.0
+        along, square = dot(pulls, now) / whole, 0.0
         for k in range(rank):
-            rest = _dot(gram[k], now) - along * pulls[k]
+            rest = dot(gram[k], now) - along * pulls[k]
             then[k] = rest * sizes[k] / pulls[k]
             square += rest * then[k]
         second = np.sqrt(square)
         for k in range(rank):
             now[k] = then[k] / second
     gain[0] = _STABLE / max(second, _STABLE / _MOST_GAIN) if second < _STABLE else 1.0
-
-
-@helper
-def _dot(left: np.ndarray, right: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(left)):
-        total = add_in_any_order(total, left[i] * right[i])
-    return total
 
 
 def sharpened(

@@ -8,7 +8,8 @@ import numpy as np
 
 from nnfactor.data.factor import Factor, Factors, balanced, is_lopsided, other_sums
 from nnfactor.solve.objective import Objective, Point
-from nnfactor.solve.sweep import RecordedSweeper, Sweeper
+from nnfactor.solve.recorded import RecordedSweeper
+from nnfactor.solve.sweep import Sweeper
 
 _HALVINGS = 10
 # The stopping rule looks at this many sweeps, so that one restart of the momentum does not end a fit.

@@ -1,5 +1,6 @@
 """How penalties enter the objective: on each column's shape ("auto"), or as the papers have it ("raw")."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,18 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnfactor.data.factor import Factor, Factors
+from nnfactor.data.factor import Factors
 from nnfactor.data.prepared import Data
-from nnfactor.kernels.factors import row_dots
-from nnfactor.kernels.shape import chain_rule
+from nnfactor.kernels.shape import chain_rule, normalised
 from nnfactor.plugin import Degrees, Evaluate, Mode, Penalty, Terms
 
 
 class Part(NamedTuple):
-    """One term's share of a step, as arrays that broadcast to (rank, size)."""
+    """One term's share of a step, as (rank, size) arrays. The divergence's denominator may be (rank, 1)."""
 
-    numerator: Any
-    denominator: Any
+    numerator: np.ndarray
+    denominator: np.ndarray
     degrees: Degrees | None
 
 
@@ -47,7 +47,11 @@ class Bound:
         factor = values.T
         factor.flags.writeable = False
         value, numerator, denominator = self.evaluate(factor)
-        return Terms(float(value), np.atleast_2d(numerator).T, np.atleast_2d(denominator).T)
+        return Terms(
+            float(value),
+            np.array(numerator, copy=None, ndmin=2).T,
+            np.array(denominator, copy=None, ndmin=2).T,
+        )
 
 
 def _bind(penalty: Penalty, mode: int, data: Data, classes: np.ndarray | None, raw: bool) -> Evaluate:
@@ -73,6 +77,7 @@ class ShapePenalties:
         self, placements: Sequence[Placement], data: Data, rank: int, classes: dict[int, np.ndarray]
     ) -> None:
         self.terms: list[Bound] = []
+        self._views: list[tuple[np.ndarray, bool]] = []
         for penalty, modes in placements:
             strength = (penalty.strength or 0.0) / len(modes)
             for mode in modes if strength else ():
@@ -83,41 +88,26 @@ class ShapePenalties:
                 observed = data.survey.slices[mode][1] > 0
                 seen = None if observed.all() or np.any(flat.numerator) else observed
                 self.terms.append(replace(bound, size=size * rank * data.shape[mode], seen=seen))
+                self._views.append((observed | (seen is None), penalty.norm == "rms"))
 
     def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
         """The sum that is added to log(loss), and what `parts` needs at these factors."""
         total, memos = 0.0, []
-        for bound in self.terms:
-            factor = factors[bound.mode]
-            if bound.seen is not None:
-                factor = Factor(factor.values * bound.seen)
-            norms = _norms(factor, bound.penalty)
-            shapes = factor.values * (1 / norms).astype(factor.values.dtype)[:, None]
-            terms = bound(shapes)
-            relative = terms.value / bound.size
-            total += bound.strength * math.asinh(relative)
-            memos.append((shapes, terms, bound.strength / (bound.size * math.hypot(1, relative) * norms)))
+        for bound, view in zip(self.terms, self._views, strict=True):
+            shapes, norms = normalised(factors[bound.mode].values, *view)
+            value, numerator, denominator = bound(shapes)
+            total += bound.strength * math.asinh(value / bound.size)
+            slope = bound.strength / math.hypot(bound.size, value)
+            memos.append((functools.partial(chain_rule, shapes, norms, *view, numerator, denominator), slope))
         return total, memos
 
     def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
         """The terms on `mode`, whose factor is still the one that `memos` were made at."""
-        parts = []
-        for bound, (shapes, (_, up, down), slopes) in zip(self.terms, memos, strict=True):
-            if bound.mode == mode:
-                up, down = chain_rule(shapes, up, down, loss * slopes, bound.penalty.norm == "rms")
-                if bound.seen is not None:
-                    up, down = up * bound.seen, down * bound.seen
-                parts.append(Part(up, down, None))
-        return parts
-
-
-def _norms(factor: Factor, penalty: Penalty) -> np.ndarray:
-    size = factor.values.shape[1]
-    if penalty.norm == "mean":
-        norms = factor.sums / size
-    else:
-        norms = np.sqrt(row_dots(factor.values, factor.values) / size)
-    return np.where(norms > 0, norms, 1.0)
+        return [
+            Part(*terms_at(loss * slope), None)
+            for bound, (terms_at, slope) in zip(self.terms, memos, strict=True)
+            if bound.mode == mode
+        ]
 
 
 class RawPenalties:
@@ -172,13 +162,16 @@ class RawPenalties:
             degrees = bound.penalty.degrees
             if carries:
                 terms = bound(values * unit)
-            numerator, denominator = (bound.strength * unit * each for each in terms[1:])
+            numerator, denominator = (
+                np.multiply(bound.strength * unit, each, out=np.empty(values.shape)) for each in terms[1:]
+            )
             if bound.mode == mode:
                 parts.append(Part(numerator, denominator, degrees))
             else:
                 # This mode's column sums scale the carrier's columns, so the penalty pulls on them too.
                 pull = (values * (denominator - numerator)).sum(axis=1)
                 slope = (pull / np.maximum(factors[mode].sums, 1e-300))[:, None]
+                slope = slope.repeat(factors[mode].values.shape[1], axis=1)
                 parts.append(Part(np.maximum(-slope, 0), np.maximum(slope, 0), degrees and (1, degrees[1])))
         return parts
 

@@ -1,4 +1,4 @@
-"""The two ways to turn one mode's sums into its next factor. The guard halves them `caution` times."""
+"""The three ways to turn one mode's sums into its next factor. The guard halves them `caution` times."""
 
 import functools
 import math
@@ -10,10 +10,10 @@ from nnfactor.data.factor import Factors, other_gram, squarest_cut
 from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.arithmetic import plus
-from nnfactor.kernels.factors import mixed, row_dots
+from nnfactor.kernels.factors import mixed
 from nnfactor.kernels.hals import LOWEST_SHARE, hals_step, scaled_step
-from nnfactor.kernels.recording import in_numpy
 from nnfactor.kernels.sharpen import safe_gain, sharpened
+from nnfactor.kernels.stiffness import pulled, stiffened
 from nnfactor.kernels.update import Bounds, Lift, multiplicative_step
 from nnfactor.plugin import Divergence
 from nnfactor.solve.objective import Objective
@@ -23,6 +23,7 @@ from nnfactor.solve.penalties import Part
 _OVERSHOOT = 1.3
 _MOST_REPEATS = 30
 _GROUP_ROUNDS = 2
+# Faces and spectra lie near 1.3. From 10 up, the scaled step is no better than the multiplicative one.
 _MOST_CONTRAST = 3.0
 # Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
 _REACH = 1e-2
@@ -56,7 +57,7 @@ class Multiplicative:
         elif self._sharpens:
             gain = safe_gain(other_gram(factors, mode), factors[mode].sums)
             numerator = sharpened(values, numerator, denominator, gain, bounds.fixed)
-        parts = [Part(numerator, denominator, self._degrees), *parts]
+        parts = [*parts, Part(numerator, denominator, self._degrees)]
         sways, masses = self._reaches[mode] * 16.0**-caution if caution else self._reaches[mode]
         lift = Lift(sways, masses, denominator)
         degrees = {part.degrees for part in parts if part.degrees}
@@ -77,7 +78,7 @@ class Multiplicative:
 
 def _added(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
     numerators, denominators, _ = zip(*parts, strict=True)
-    return functools.reduce(np.add, numerators), functools.reduce(np.add, denominators)
+    return functools.reduce(plus, numerators), functools.reduce(plus, denominators)
 
 
 def bold_exponent(divergence: Divergence, rank: int) -> float:
@@ -135,9 +136,10 @@ class Hals:
     ) -> np.ndarray:
         values, gram, target = factors[mode].values, other_gram(factors, mode), sums.numerator
         if sums.denominator is not None:
-            target = plus(plus(mixed(gram, values), -1.0, sums.denominator), 1.0, target)
+            target = plus(plus(mixed(gram, values), sums.denominator, -1.0), target)
         if parts or caution:
-            target, gram = in_numpy(_pulled, values, target, gram, parts, caution)
+            ups, downs = _added(parts) if parts else np.zeros((2, *values.shape), values.dtype)
+            target, gram = pulled(values, target, gram, ups, downs, caution)
         return hals_step(values, target, gram, self._repeats[mode], bounds)
 
 
@@ -164,49 +166,19 @@ class Scaled:
         self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
     ) -> np.ndarray:
         assert sums.denominator is not None
-        values, ups, downs, gram = (
-            factors[mode].values,
-            sums.numerator,
-            sums.denominator,
-            other_gram(factors, mode),
-        )
+        factor, gram, repeats = factors[mode], other_gram(factors, mode), self._repeats[mode]
+        terms = sums.numerator, sums.denominator
         if parts:
-            ups, downs, gram = in_numpy(_stiffened, values, ups, downs, gram, parts)
-        return scaled_step(
-            values, ups, downs, gram, self._exponent, self._damping, self._repeats[mode], bounds
-        )
-
-
-def _stiffened(
-    values: np.ndarray, numerator: np.ndarray, denominator: np.ndarray, gram: np.ndarray, parts: list[Part]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The terms with the penalties', whose share of the curvature goes on the Gram matrix's diagonal."""
-    (ups, downs), sizes = _added(parts), row_dots(values)
-    shares = (values * downs).sum(axis=1) / (values * denominator).sum(axis=1)
-    return numerator + ups, denominator + downs, gram + np.diag(shares * (gram @ sizes) / sizes)
+            ups, downs = _added(parts)
+            gram = stiffened(factor.values, factor.sums, sums.denominator, gram, downs)
+            terms = plus(ups, sums.numerator), plus(downs, sums.denominator)
+        return scaled_step(factor.values, *terms, gram, self._exponent, self._damping, repeats, bounds)
 
 
 def _repeats(objective: Objective) -> list[int]:
     """By nonzeros, not by storage, so that sparse and dense copies of an array give the same fit."""
     data = objective.data
     return [int(min(1 + data.nonzeros / (objective.rank * size), _MOST_REPEATS)) for size in data.shape]
-
-
-def _pulled(
-    values: np.ndarray, target: np.ndarray, gram: np.ndarray, parts: list[Part], caution: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The penalties become a pull towards the present factor, as stiff as their denominator."""
-    stiffness, slope = np.zeros(len(values)), np.zeros((), values.dtype)
-    for numerator, denominator, _ in parts:
-        stiffness += np.einsum("ki,ki->k", values, np.broadcast_to(denominator, values.shape))
-        slope = slope + (denominator - numerator)
-    stiffness /= np.maximum(row_dots(values, values), np.finfo(np.float64).tiny)
-    stiffness = (stiffness + gram.diagonal()) * 2**caution - gram.diagonal()
-    # Each component's equation is divided through, so that no stiffness overflows float32.
-    gram = gram + np.diag(stiffness)
-    shrink = 1 / np.maximum(gram.diagonal(), 1)[:, None]
-    target = ((target - slope + stiffness[:, None] * values) * shrink).astype(values.dtype, order="C")
-    return target, gram * shrink
 
 
 def _rounds_within_groups(objective: Objective) -> list[int]:
