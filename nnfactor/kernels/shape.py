@@ -44,8 +44,8 @@ def chain_rule(
     norms: np.ndarray,
     seen: np.ndarray,
     rms: bool,
-    numerator: np.ndarray,
-    denominator: np.ndarray,
+    numerator: np.ndarray | float,
+    denominator: np.ndarray | float,
     weight: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The terms of weight * f(shapes) for the factor, from those of f, which broadcast to `shapes`."""

@@ -19,7 +19,7 @@ class Part(NamedTuple):
 
     numerator: np.ndarray
     denominator: np.ndarray
-    degrees: Degrees | None
+    degrees: Degrees | None = None
 
 
 class Placement(NamedTuple):
@@ -104,7 +104,7 @@ class ShapePenalties:
     def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
         """The terms on `mode`, whose factor is still the one that `memos` were made at."""
         return [
-            Part(*terms_at(loss * slope), None)
+            Part(*terms_at(loss * slope))
             for bound, (terms_at, slope) in zip(self.terms, memos, strict=True)
             if bound.mode == mode
         ]
