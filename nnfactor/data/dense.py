@@ -14,14 +14,15 @@ from nnfactor.data.storage import Sums, Survey
 from nnfactor.data.stored import Cells
 from nnfactor.kernels.arithmetic import times, total
 from nnfactor.kernels.cells import Job, Rule, source
-from nnfactor.kernels.dense import dense_pass
+from nnfactor.kernels.dense import Stored, dense_pass
 from nnfactor.kernels.factors import contract
-from nnfactor.kernels.parallel import journal
+from nnfactor.kernels.parallel import frozen, journal
 from nnfactor.kernels.scan import scan
 
 # Below this many columns the vectors run half empty, and the transposed matrix is faster.
 _NARROW = 48
 _SLAB_CELLS = 2**19
+_EXTREME_EXPONENT = 30
 
 
 class _Product(NamedTuple):
@@ -149,12 +150,25 @@ class Dense:
     def _pass(
         self, rule: Rule, left: np.ndarray, right: np.ndarray, along_rows: bool, outputs: int, with_loss: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        job = Job(outputs, with_loss, self.survey.complete)
+        job, stored = Job(outputs, with_loss, self.survey.complete), None
         cells = self._sources.get((rule, job))
         if cells is None:
             cells = self._sources[rule, job] = source(rule, job, self._matrix, self._matrix_weights)
         modelled = rule.divergence is not None
-        return dense_pass(cells, self._matrix.shape, left, right, along_rows, outputs, modelled)
+        if not (modelled or with_loss) and self._reads_as_stored(rule):
+            # In extreme units the sums could overflow, so the factor takes half the scale, which is exact.
+            exponent = math.frexp(rule.scale)[1]
+            half = 2.0 ** (exponent // 2) if abs(exponent) > _EXTREME_EXPONENT else 1.0
+            left = right = left if half == 1 else times(left, half, rule.dtype)
+            stored = Stored(frozen(self._matrix), rule.scale / half)
+        return dense_pass(cells, self._matrix.shape, left, right, along_rows, outputs, modelled, stored)
+
+    def _reads_as_stored(self, rule: Rule) -> bool:
+        survey, matrix = self.survey, self._matrix
+        unchanged = survey.complete and not rule.fill and (rule.threshold < 0 or not survey.negatives)
+        # Rows a large power of two apart compete for the same cache sets, so those are better copied.
+        handy = matrix.dtype == rule.dtype and matrix.flags.c_contiguous and matrix.strides[0] % 4096 > 0
+        return unchanged and handy
 
     def _unfoldings(self, mode: int) -> Iterator[tuple["Dense", int]]:
         """The unfolding as matrices, each with the side that is `mode`: one view, or copies of parts."""

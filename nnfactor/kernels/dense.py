@@ -3,12 +3,13 @@ into the sums, all while the tile is in cache. The model is never formed whole.
 """
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from nnfactor.kernels.arithmetic import add_up, cast
 from nnfactor.kernels.cells import memory_at, visit
-from nnfactor.kernels.parallel import Kernel, share
+from nnfactor.kernels.parallel import Kernel, frozen, share
 from nnfactor.kernels.products import add_dots, add_product, multiply
 from nnfactor.kernels.simd import PADDING, TILE_VECTORS, VECTOR_BYTES, aligned_empty
 from nnfactor.kernels.threads import workers_for
@@ -20,6 +21,14 @@ LONGEST_SUM = 8192
 ENOUGH_TASKS = 16
 
 
+class Stored(NamedTuple):
+    """Cells that are the terms as they stand, but for a scale. A pass multiplies them where they lie."""
+
+    matrix: np.ndarray
+    """Read-only, C-ordered and of the factors' dtype."""
+    scale: float
+
+
 def dense_pass(
     source: np.ndarray,
     shape: tuple[int, ...],
@@ -28,6 +37,7 @@ def dense_pass(
     along_rows: bool,
     outputs: int,
     modelled: bool,
+    stored: Stored | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Sum the terms of a P x Q matrix whose model is left.T @ right, for left (K, P) and right (K, Q).
 
@@ -43,8 +53,14 @@ def dense_pass(
     scratch = aligned_empty(
         (workers, rank + 2 * TILE_HEIGHT, (TILE_BYTES + PADDING) // dtype.itemsize), dtype
     )
-    _dense_pass(workers, source, left, right, rows, columns, along_rows, modelled, sums, losses, scratch)
+    cells = source, *(stored or Stored(_nothing(dtype), 1.0))
+    _dense_pass(workers, *cells, left, right, rows, columns, along_rows, modelled, sums, losses, scratch)
     return cast(add_up(sums, dtype if parts <= ENOUGH_TASKS else np.float64), dtype), losses
+
+
+@functools.cache
+def _nothing(dtype: np.dtype) -> np.ndarray:
+    return frozen(np.empty((0, 0), dtype))
 
 
 @functools.lru_cache(maxsize=256)
@@ -75,6 +91,8 @@ def _dense_pass(
     worker: int,
     workers: int,
     source: np.ndarray,
+    stored: np.ndarray,
+    scale: float,
     left: np.ndarray,
     right: np.ndarray,
     rows: np.ndarray,
@@ -109,11 +127,18 @@ def _dense_pass(
                 block, model = left[:, top : top + height], tiles[:height, :width]
                 if modelled:
                     multiply(model, block.T, strip)
-                visit(source, top, start, model, tiles[TILE_HEIGHT:], losses[j, top:])
+                if not len(stored):
+                    visit(source, top, start, model, tiles[TILE_HEIGHT:], losses[j, top:])
                 upcoming = memory_at(source, top + TILE_HEIGHT, start, width)
                 for term in range(outputs):
                     tile = tiles[term * TILE_HEIGHT : term * TILE_HEIGHT + height, :width]
+                    if len(stored):
+                        tile = stored[top : top + height, start : start + width]
                     if along_rows:
                         add_dots(out[term, :, top : top + height], strip, tile, upcoming)
                     else:
                         add_product(out[term, :, start : start + width], block, tile, upcoming)
+        for k in range(rank if len(stored) else 0):
+            line, unit = out[0, k, first:last], out.dtype.type(scale)
+            for place in range(len(line)):
+                line[place] *= unit

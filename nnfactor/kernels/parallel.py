@@ -65,6 +65,13 @@ def run(frames: np.ndarray, workers: int) -> None:
         raise RuntimeError("a compiled kernel raised an exception")
 
 
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view, so that writable and read-only arrays share one compilation."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 @helper
 def share(worker: int, workers: int, tasks: int) -> range:
     """This worker's run of `tasks` equal tasks."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnfactor.kernels.intrinsics import add_in_any_order
-from nnfactor.kernels.parallel import Kernel, share
+from nnfactor.kernels.parallel import Kernel, frozen, share
 from nnfactor.kernels.threads import workers_for
 
 _PARTS = 16
@@ -38,7 +38,8 @@ def scan(values: np.ndarray, weights: np.ndarray | None) -> Scan:
     parts -= parts % 2 if parts > 1 else 0
     rows, columns = np.empty((2, height)), np.zeros((parts, 2, width))
     facts, extremes = np.empty((parts, 4)), np.empty((parts, 3), np.int64)
-    _scan(workers_for(16 * values.size), _frozen(values), _frozen(weights), rows, columns, facts, extremes)
+    cells = frozen(values), None if weights is None else frozen(weights)
+    _scan(workers_for(16 * values.size), *cells, rows, columns, facts, extremes)
     missing, zeros, negatives, negative_sum = facts.sum(axis=0).tolist()
     least, largest, most_negative = extremes.view(np.float64).T.tolist()
     counts = int(missing), int(zeros), int(negatives)
@@ -58,15 +59,6 @@ def scan_vector(values: np.ndarray, weights: np.ndarray | None) -> Scan:
     return Scan(
         body.rows, body.columns, *(f(a, b) for f, a, b in zip(combine, body[2:], tail[2:], strict=True))
     )
-
-
-def _frozen(array: np.ndarray | None) -> np.ndarray | None:
-    """A read-only view, so that writable and read-only arrays share one compilation."""
-    if array is None:
-        return None
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @Kernel
