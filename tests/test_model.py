@@ -29,13 +29,14 @@ def fitted(data, rank=3, sample_mode=0):
     """A fit with random factors, which knows `data` as its training data."""
     rng, real = np.random.default_rng(1), data.dtype
     others = tuple(mode for mode in range(data.ndim) if mode != sample_mode % data.ndim)
-    return replace(
+    fit = replace(
         factorize(np.ones((2, 2)), 1),
         weights=rng.uniform(1, 9, rank).astype(real),
         factors=[rng.uniform(0.1, 1, (size, rank)).astype(real) for size in data.shape],
         sample_mode=sample_mode % data.ndim,
         sample_totals=np.nansum(data, others, np.float64),
     )
+    return replace(fit, loss=np.nansum((data - model_of(fit)) ** 2) / 2)
 
 
 @given(SHAPES, LAYOUTS, REALS, st.sampled_from([0, -1]), st.booleans())
@@ -82,3 +83,20 @@ def test_shares_do_not_depend_on_the_units():
 def test_text_cannot_be_split():
     with pytest.raises(TypeError, match="real or complex"):
         fitted(np.ones((2, 2))).split([["1", "2"], ["3", "4"]], [[0]])
+
+
+def test_mirrored_samples_are_not_taken_for_the_training_data():
+    rng = np.random.default_rng(0)
+    half = rng.random((2, 20))
+    truth = rng.random((50, 4)) @ np.vstack([half, half[:, ::-1]])
+    holed = np.where(rng.random(truth.shape) < 0.1, np.nan, truth)
+    fit, mirrored = factorize(holed, 4), holed[:, ::-1]
+    model = fit.reconstruct(fit.transform(mirrored))
+    assert_allclose(fit.impute(mirrored), np.where(np.isnan(mirrored), model, mirrored))
+
+
+def test_the_parts_of_a_masked_array_are_masked():
+    data = np.ma.masked_greater(np.random.default_rng(0).random((20, 10)), 0.95)
+    first, second = factorize(data, 2).split(data, [[0], [1]])
+    assert_array_equal(first.mask, data.mask)
+    assert_allclose((first + second).compressed(), data.compressed())

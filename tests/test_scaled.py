@@ -42,3 +42,17 @@ def test_faces_need_few_sweeps(data_dir):
     faces = np.load(data_dir / "orl.npz")["images"][::4, ::4, ::4].astype(float)
     plain = factorize(faces, 10, divergence="kl", solver="mu", max_iter=300, tol=0)
     assert factorize(faces, 10, divergence="kl", max_iter=12, tol=0).loss < plain.loss
+
+
+@pytest.mark.filterwarnings("ignore:.*are dead")
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("divergence", ["frobenius", "kl"])
+def test_a_high_baseline_with_holes_or_an_empty_slice(divergence, dtype):
+    rng = np.random.default_rng(0)
+    signal = rng.random((100, 3)) @ rng.random((3, 60))
+    data = 1000 + signal + 0.05 * rng.standard_normal(signal.shape)
+    for missing in (0.1, 0.6):
+        holed = np.where(rng.random(data.shape) < missing, np.nan, data).astype(dtype)
+        holed[0] = 0
+        fit = factorize(holed, 4, divergence=divergence, shrinkage=0)
+        assert np.std((fit.reconstruct() - 1000 - signal)[1:]) < 0.1 * signal.std()

@@ -55,6 +55,8 @@ class Data:
         heaviest = survey.largest_weight or 1.0
         # Very sparse data lie so far above their mean that float32 could not square them.
         beyond_float32 = survey.largest / unit > 1e12 or not 1e-20 < heaviest < 1e20
+        # And on a high baseline, all that there is to fit would be lost in its rounding.
+        beyond_float32 |= self.nonzeros > survey.zeros and survey.least_positive > 0.9 * survey.largest
         self.dtype = np.dtype(np.float64) if beyond_float32 or divergence.needs_float64 else dtype
         self.result_dtype = dtype
         self.eps = 1e-9 if self.dtype == np.float32 else 1e-12
@@ -86,9 +88,16 @@ class Data:
 
     @functools.cached_property
     def contrast(self) -> float:
-        """The cells' mean square over their squared mean: near 1 for faces, in the thousands for audio."""
+        """The cells' mean square over their squared mean: near 1 for faces, in the thousands for audio.
+
+        Slices of zeros do not count, as any model fits them at once.
+        """
+        filled = math.prod(
+            weights[totals > 0].sum() / weights.sum() for totals, weights in self.survey.slices
+        )
         flat = [Factor(np.ones((1, size), self.dtype)) for size in self.shape]
-        return max(1.0, 2 * float(self.products(flat, 0, with_energy=True).loss) / self.cells / self.mean**2)
+        energy = float(self.products(flat, 0, with_energy=True).loss)
+        return max(1.0, float(2 * energy / self.cells / self.mean**2 * filled))
 
     @property
     def spread(self) -> float:
@@ -105,17 +114,15 @@ class Data:
 
     def terms(self, factors: Factors, mode: int, with_loss: bool = False) -> Sums:
         """The divergence's numerator and denominator for `mode`."""
-        return self.balanced(self.storage.sums(self.rule, factors, mode, with_loss))
-
-    def balanced(self, sums: Sums) -> Sums:
-        assert sums.denominator is not None
+        sums = self.storage.sums(self.rule, factors, mode, with_loss)
         if type(self.divergence).balance is Divergence.balance:
             return sums
         numerator, denominator = in_numpy(self._balance, sums.numerator, sums.denominator)
         return Sums(numerator, denominator, sums.loss)
 
     def _balance(self, *terms: np.ndarray) -> tuple[np.ndarray, ...]:
-        return tuple(np.ascontiguousarray(each, self.dtype) for each in self.divergence.balance(*terms))
+        balanced = self.divergence.balance(*terms)
+        return tuple(np.full(terms[0].shape, each, self.dtype) for each in balanced)
 
     def loss(self, factors: Factors) -> float:
         return self.storage.loss(self.rule, factors)

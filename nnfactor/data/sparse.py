@@ -28,13 +28,13 @@ def stays_sparse(divergence: Divergence | None) -> bool:
 class Sparse:
     """Cells sorted along mode 0. Those not stored are zero or, with `stored_only`, missing.
 
-    With `by_sample`, the survey totals mode 0's slices alone, which spares a sort along each other mode.
+    With `first_only`, the survey totals mode 0's slices alone, which spares a sort along each other mode.
     """
 
     def __init__(
-        self, shape: tuple[int, ...], cells: Cells, stored_only: bool, by_sample: bool = False
+        self, shape: tuple[int, ...], cells: Cells, stored_only: bool, first_only: bool = False
     ) -> None:
-        self.shape, self.stored_only, self._by_sample = shape, stored_only, by_sample
+        self.shape, self.stored_only, self._first_only = shape, stored_only, first_only
         self.cells, self._sorted = cells, {0: cells}
         self._patterns: dict[int, Pattern] = {}
         self._sources: dict[tuple[Rule, Job, int], np.ndarray] = {}
@@ -42,7 +42,7 @@ class Sparse:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Without the caches: they hold addresses in this process."""
-        return Sparse, (self.shape, self.cells, self.stored_only, self._by_sample)
+        return Sparse, (self.shape, self.cells, self.stored_only, self._first_only)
 
     @classmethod
     def from_coordinates(
@@ -82,7 +82,7 @@ class Sparse:
             cell = np.flatnonzero(values == found.most_negative)[0]
             worst = [int(indices[cell]) for indices in self.coordinates()]
         return Survey(
-            [self._slice_totals(mode) for mode in range(1 if self._by_sample else len(self.shape))],
+            [self._slice_totals(mode) for mode in range(1 if self._first_only else len(self.shape))],
             found.missing + absent * self.stored_only,
             found.zeros + absent * (not self.stored_only),
             *found[4:],
@@ -111,7 +111,7 @@ class Sparse:
     def as_samples(self, mode: int) -> "Sparse":
         """The same cells as new samples, with `mode` moved to the front."""
         shape = (self.shape[mode], *self.shape[:mode], *self.shape[mode + 1 :])
-        return Sparse(shape, self._along(mode), self.stored_only, by_sample=True)
+        return Sparse(shape, self._along(mode), self.stored_only, first_only=True)
 
     def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
         matrix, side = (self, mode) if len(self.shape) == 2 else (self._unfolding(mode)[0], 0)

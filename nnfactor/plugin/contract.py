@@ -109,7 +109,7 @@ class Mode:
     classes: np.ndarray | None
     """On the sample mode of labelled data, each sample's class, numbered from 0."""
     gram_times: Callable[[np.ndarray], np.ndarray]
-    """U -> X X' U for the unfolding X of the data, with missing and negative cells as zero."""
+    """U -> X X' U for the unfolding X of the data, weighted, with missing and negative cells as 0."""
     raw: bool
     """Whether the objective is the raw one, where the penalty sees the factor with its scale."""
     quadratic_loss: bool

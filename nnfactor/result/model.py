@@ -12,7 +12,6 @@ import numpy as np
 
 from nnfactor import _arguments as arguments
 from nnfactor.data.checks import is_sparse
-from nnfactor.data.dense import Dense
 from nnfactor.data.factor import Factor, squarest_cut
 from nnfactor.data.intake import Input
 from nnfactor.data.names import aligned, separate_names, with_values
@@ -42,7 +41,7 @@ def impute(fit: Factorization, data: Any, mask: Any) -> Any:
     given, factors = new_data(fit, data, mask, None)
     arguments.check_memory(3 * math.prod(given.shape) * given.dtype.itemsize, "the imputed array")
     values, observed = given.dense()
-    if given.shape == fit.shape and _is_training_data(fit, given, factors, values, observed):
+    if given.shape == fit.shape and _is_training_data(fit, given, factors):
         factors[fit.sample_mode] = factors[fit.sample_mode] * fit.weights
     else:
         with limit_threads(None):
@@ -50,18 +49,14 @@ def impute(fit: Factorization, data: Any, mask: Any) -> Any:
     return with_values(data, _cellwise(filled, factors, values.astype(given.dtype, copy=False), observed))
 
 
-def _is_training_data(
-    fit: Factorization, given: Input, factors: list[np.ndarray], values: np.ndarray, observed: np.ndarray
-) -> bool:
-    """Samples are known by their totals. Where those tie, as shares and ranks do, the loss must agree too."""
-    totals = Dense(values, observed.view(np.uint8)).survey.slices[fit.sample_mode][0]
+def _is_training_data(fit: Factorization, given: Input, factors: list[np.ndarray]) -> bool:
+    """Samples are known by their totals, and then by the loss, since mirrored images have those totals too."""
+    divergence = fit.divergence.simplified()
+    storage = given.storage(divergence, fit.rank)
+    totals = storage.survey.slices[fit.sample_mode][0]
     if not (abs(totals - fit.sample_totals) <= _SAME_TOTAL * fit.sample_totals).all():
         return False
-    ordered = np.sort(totals[totals > 0])
-    if (ordered[1:] > (1 + 2 * _SAME_TOTAL) * ordered[:-1]).all():
-        return True
-    divergence = fit.divergence.simplified()
-    data = Data(given.storage(divergence, fit.rank), divergence, given.dtype, Scale(fit.unit, fit.zero_floor))
+    data = Data(storage, divergence, given.dtype, Scale(fit.unit, fit.zero_floor))
     rows = [np.ascontiguousarray(factor.T, np.float64) for factor in factors]
     rows[0] = rows[0] * fit.weights[:, None] / fit.unit
     floor = 1e-30 ** (1 / len(rows))  # The kernels need a positive model.
@@ -73,7 +68,7 @@ def split(fit: Factorization, data: Any, groups: Sequence[Sequence[int]]) -> lis
     values, axes = separate_names(data)
     if is_sparse(values):
         raise TypeError("split needs dense data, as its parts are dense; pass data.toarray()")
-    values = np.asarray(values)
+    hidden, values = np.ma.getmask(values), np.asarray(values)
     if values.shape != fit.shape:
         raise ValueError(
             f"split needs data of the fitted shape {fit.shape}, not {values.shape}; "
@@ -94,6 +89,8 @@ def split(fit: Factorization, data: Any, groups: Sequence[Sequence[int]]) -> lis
     ends = np.array([*itertools.accumulate(map(len, chosen))])
     factors = [factor.take(columns, axis=1) for factor in factors]
     parts = _cellwise(functools.partial(shared_out, ends), factors, values.astype(dtype, copy=False))
+    if hidden is not np.ma.nomask:
+        return [np.ma.array(part, mask=hidden.copy()) for part in parts]
     return [with_values(data, part) for part in parts]
 
 

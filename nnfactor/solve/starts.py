@@ -1,5 +1,6 @@
 """Where a fit begins: at random, from the data's singular vectors, or where the user says."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from nnfactor.solve.singular import from_singular_vectors
 
 # What a zero of a start is raised to, against its column's mean: a multiplicative step cannot move a zero.
 _LIFT = 1e-2
+# Data of less contrast vary by under a seventh of their mean.
+_HIGH_BASELINE = 1.02
 
 
 class Supplied(NamedTuple):
@@ -36,6 +39,8 @@ def start(
         arrays = from_singular_vectors(data, rank, _LIFT, rng)
     else:
         arrays = [rng.random((rank, size)) for size in data.shape]
+        if init == "auto" and not (fixed or data.all_zero) and data.contrast < _HIGH_BASELINE:
+            _add_baseline(arrays, data)
     free = np.ones((len(arrays), rank), bool)
     for mode, columns in fixed.items():
         free[mode, : columns.shape[1]] = False
@@ -68,7 +73,14 @@ def _suits_svd(data: Data) -> bool:
 
     But on a high baseline, random components all look alike, and take very long to part.
     """
-    return data.coverage > 0.8 and (len(data.shape) == 2 or data.contrast < 1.02)
+    return data.coverage > 0.8 and (len(data.shape) == 2 or data.contrast < _HIGH_BASELINE)
+
+
+def _add_baseline(arrays: list[np.ndarray], data: Data) -> None:
+    """As singular vectors would: one component for the baseline, and faint ones for what varies about it."""
+    for array, means in zip(arrays, data.slice_means, strict=True):
+        array[0] = means / data.mean
+    arrays[0][1:] *= 2 ** len(arrays) * math.sqrt(data.contrast - 1 + 1e-12) / len(arrays[0])
 
 
 def _revive(array: np.ndarray, rng: np.random.Generator, lift: bool) -> np.ndarray:

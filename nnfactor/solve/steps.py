@@ -37,13 +37,13 @@ class Multiplicative:
     def __init__(self, objective: Objective, bold: bool) -> None:
         self.order = objective.free_modes
         self._degrees = objective.data.divergence.degrees
-        self._bold_exponent = bold_exponent(objective.data.divergence, objective.rank) if bold else 0.0
+        self._bold_exponent = _bold_exponent(objective.data.divergence, objective.rank) if bold else 0.0
         # Penalties and holes change each slice's curvature in ways that the Gram matrix does not show.
         self._sharpens = (
             bold and objective.rank > 1 and not objective.penalties and objective.data.coverage >= 0.5
         )
         modes = range(len(objective.data.shape))
-        self._reaches = [bold * reach(objective.data, mode, objective.rank) for mode in modes]
+        self._reaches = [bold * _reach(objective.data, mode, objective.rank) for mode in modes]
 
     def __call__(
         self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
@@ -81,7 +81,7 @@ def _added(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
     return functools.reduce(plus, numerators), functools.reduce(plus, denominators)
 
 
-def bold_exponent(divergence: Divergence, rank: int) -> float:
+def _bold_exponent(divergence: Divergence, rank: int) -> float:
     """The exponent that takes one cell's model to its data in a step, or more where components compete."""
     numerator, denominator = divergence.terms(1.0, 1.001, *divergence.parameters)
     slope = math.log(denominator / numerator, 1.001) if 0 < numerator < denominator else 1.0
@@ -90,7 +90,7 @@ def bold_exponent(divergence: Divergence, rank: int) -> float:
     return (_OVERSHOOT if rank > 1 else 1) / slope
 
 
-def reach(data: Data, mode: int, rank: int) -> np.ndarray:
+def _reach(data: Data, mode: int, rank: int) -> np.ndarray:
     """A `Lift`'s reach and mass: a small part of each slice's factor * denominator, and of its total."""
     divergence, means = data.divergence, data.slice_means[mode].astype(np.float64)
     typical = data.mean * divergence.terms(data.mean, data.mean, *divergence.parameters)[1]
@@ -150,7 +150,7 @@ class Scaled:
 
     def __init__(self, objective: Objective) -> None:
         self.order, self._repeats = objective.free_modes, _repeats(objective)
-        self._exponent = bold_exponent(objective.data.divergence, rank=1)
+        self._exponent = _bold_exponent(objective.data.divergence, rank=1)
         # The less the cells vary, the truer the curvature, and the more that damping would hide.
         self._damping = min(objective.data.contrast - 1, 0.2) / 10
 
