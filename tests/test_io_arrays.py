@@ -119,7 +119,10 @@ def market(path, field, value, layout="coordinate"):
 
 
 @pytest.mark.parametrize("field", ["integer", "real"])
-@pytest.mark.parametrize("value", ["1,5", "1.0D+03", "5%", "1_000", "0x10", "1/2", "1\0"])
+@pytest.mark.parametrize(
+    "value",
+    ["1,5", "1.0D+03", "5%", "1_000", "0x10", "1/2", "1\0", "1.2.3", "1-2", "1e2e3", "1e2.5", "1e", "1e+-2"],
+)
 @pytest.mark.parametrize(("name", "layout"), [("a.mtx", "array"), ("a.mtx.gz", "coordinate")])
 def test_a_matrix_market_value_is_never_read_in_part(tmp_path, name, layout, field, value):
     with pytest.raises(ValueError, match=re.escape(f"line 5 holds {value!r}, not a number")):
@@ -130,6 +133,34 @@ def test_a_matrix_market_value_is_never_read_in_part(tmp_path, name, layout, fie
 @pytest.mark.parametrize("value", ["1.5", "1e+05", "2E-1", "-4", "NaN", "inf"])
 def test_a_matrix_market_value_is_read_as_written(tmp_path, field, value):
     assert_array_equal(read(market(tmp_path / "a.mtx", field, value)).values.toarray(), [[3, float(value)]])
+
+
+@pytest.mark.parametrize("field", ["integer", "real"])
+@pytest.mark.parametrize("layout", ["array", "coordinate"])
+def test_a_matrix_market_value_with_a_space_is_refused(tmp_path, layout, field):
+    with pytest.raises(ValueError, match=r"line 5 holds '.*1 000'"):
+        read(market(tmp_path / "a.mtx", field, "1 000\n", layout))
+
+
+@pytest.mark.parametrize("line", ["1 2.0 3", "1 2 1.2.3", "1 2 1 000", "1 2 1e", "1 2", "1 2 2027-01-02"])
+@pytest.mark.parametrize("before", [0, 13107, 30000])
+def test_a_bad_matrix_market_line_is_found_anywhere(tmp_path, before, line):
+    good = "1 1 1.5e3\n"
+    head = f"%%MatrixMarket matrix coordinate real general\n2 2 {before + 2}\n"
+    (path := tmp_path / "a.mtx").write_text(f"{head}{good * before}{line}\n{good}")
+    with pytest.raises(ValueError, match=f"line {before + 3} holds"):
+        read(path)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("symmetry", ["general", "symmetric"])
+def test_a_matrix_market_file_with_loose_spacing(tmp_path, symmetry, sparse):
+    matrix = np.array([[1.5e-9, -2], [-2, 3e20]])
+    path = tmp_path / "a.mtx"
+    scipy.io.mmwrite(path, scipy.sparse.coo_array(matrix) if sparse else matrix, symmetry=symmetry)
+    banner, rest = path.read_bytes().split(b"\n", 1)
+    path.write_bytes(banner + b"\r\n" + rest.replace(b" ", b" \t").replace(b"\n", b" \r\n") + b"\r\n")
+    assert_array_equal(scipy.sparse.coo_array(read(path).values).toarray(), matrix)
 
 
 @pytest.mark.parametrize("end", ["", " ", "\r", "E", "e-"])

@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from nnfactor.data.names import Named
-from nnfactor.io import _arrays, _images, _sparse
+from nnfactor.io import _arrays, _images, _market, _sparse
 from nnfactor.io._common import format_suffix, option
 from nnfactor.io._table import read_table
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t"}
 _TEXT_READERS: dict[str, Callable[..., Named]] = {
     **{suffix: partial(read_table, sep=sep) for suffix, sep in _SEPARATORS.items()},
-    ".mtx": _sparse.read_matrix_market,
+    ".mtx": _market.read_matrix_market,
     ".tns": _sparse.read_frostt,
 }
 _READERS: dict[str, Callable[..., Named]] = {

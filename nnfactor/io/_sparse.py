@@ -1,49 +1,15 @@
-"""Sparse text formats: Matrix Market, 10x Genomics folders and FROSTT tensors."""
+"""Sparse text formats: 10x Genomics folders and FROSTT tensors."""
 
-import io
-import re
 import warnings
 from collections import Counter
-from itertools import filterfalse, islice
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 
 from nnfactor.data.names import Axis, Named
-from nnfactor.io._common import choose, open_bytes, open_text, unnamed
-
-# The banner, any comments and the line of sizes.
-_MTX_HEAD = re.compile(rb"%%MatrixMarket.*\n(?:[ \t\r]*(?:%.*)?\n)*+.*")
-_WHOLE_NUMBERS = b"0123456789- \t\r\n"
-_NUMBER = re.compile(rb"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
-
-
-def read_matrix_market(path: Path) -> Named:
-    """SciPy ends a value at the first character that it does not expect, so that "1,5" would be 1."""
-    with open_bytes(path) as file:
-        content = file.read()
-    if not (head := _MTX_HEAD.match(content)):
-        raise ValueError("its first line must start with %%MatrixMarket")
-    others = content.translate(None, _WHOLE_NUMBERS)[len(head[0].translate(None, _WHOLE_NUMBERS)) :]
-    if not content.endswith(b"\n"):  # SciPy crashes on anything but a number at the very end.
-        content += b"\n"
-    cut_short = content.endswith((b"e\n", b"E\n", b"+\n", b"-\n"))
-    if cut_short or others.translate(None, b".eE+").lower().replace(b"nan", b""):
-        _check_values(content, head[0].count(b"\n") + 1)
-    if others:  # R writes 100000 as 1e+05, even in a file of integers.
-        content = re.sub(rb"(?i)(unsigned-)?integer", b"real", head[0], count=1) + content[head.end() :]
-    return unnamed(scipy.io.mmread(io.BytesIO(content), spmatrix=False))
-
-
-def _check_values(content: bytes, skip: int) -> None:
-    for number, line in enumerate(islice(io.BytesIO(content), skip, None), skip + 1):
-        for value in filterfalse(_NUMBER.fullmatch, line.split()):
-            raise ValueError(
-                f"line {number} holds {value[:40].decode(errors='replace')!r}, not a number; Matrix Market "
-                "takes a point as the decimal mark, e for an exponent and spaces between numbers"
-            )
+from nnfactor.io._common import choose, open_text, unnamed
+from nnfactor.io._market import read_matrix_market
 
 
 def find_10x_matrices(folder: Path) -> list[Path]:
