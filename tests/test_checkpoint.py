@@ -252,3 +252,17 @@ def test_a_disk_that_fills_up_costs_neither_the_fit_nor_the_last_save(path, monk
         )
     monkeypatch.undo()
     assert_same(nnfactor.factorize(X, 3, checkpoint=path, **SWEEPS), fit)
+
+
+def test_a_file_without_a_shrinkage_is_of_a_plain_fit(path):
+    data = np.where(X < 6, np.nan, X)
+    nnfactor.factorize(data, 3, checkpoint=path, shrinkage=0, max_iter=5, tol=0)
+    header, arrays = read_archive(path, checkpoints.KIND, checkpoints.VERSION)
+    del header["shrinkage"], header["settings"]["shrinkage"]
+    wanted = nnfactor.factorize(data, 3, shrinkage=0, **SWEEPS)
+    for shrinkage in 0, "auto":
+        write_archive(path, checkpoints.KIND, checkpoints.VERSION, header, arrays)
+        with pytest.raises(ValueError, match="another shrinkage"):
+            nnfactor.factorize(data, 3, checkpoint=path, shrinkage=4, **SWEEPS)
+        fit = nnfactor.factorize(data, 3, checkpoint=path, shrinkage=shrinkage, **SWEEPS)
+        assert fit.shrinkage == 0 and fit.loss == pytest.approx(wanted.loss)

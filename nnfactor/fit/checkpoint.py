@@ -50,7 +50,7 @@ class Checkpoint:
             _ARGUMENTS.get(name, name): _digest(value)
             for name, value in settings.items()
             if name != "max_iter"
-        } | {"divergence": _digest([data.divergence.parameters, data.divergence, data.rule.key])}
+        } | {"divergence": _divergence_digest(data)}
         self.shrinkage: float | None = None
         """The strength that the saved starts were run with, if there are any."""
         self._starts = self._read(settings["max_iter"]) if self._path.exists() else {}
@@ -98,7 +98,9 @@ class Checkpoint:
         header, arrays = read_archive(self._path, KIND, VERSION)
         try:
             sketch, settings = arrays["data"], header["settings"]
-            settings.setdefault("shrinkage", self._settings["shrinkage"])  # Earlier files had none.
+            # A file without one is of a plain fit, which "auto" may go on with.
+            automatic = self._settings["shrinkage"] == _digest(None)
+            settings.setdefault("shrinkage", _digest(None if automatic else 0))
             self.shrinkage = arguments.shrinkage(header.get("shrinkage", 0), raw=False)
             same_data = sketch.shape == self._sketch.shape and np.allclose(sketch, self._sketch, _ROUNDING, 0)
             changed = [name for name, digest in self._settings.items() if settings[name] != digest]
@@ -110,6 +112,8 @@ class Checkpoint:
             raise ValueError(f"cannot resume from {self._path}: it is damaged ({error!r})") from error
         if changed or not same_data:
             what = f"another {' and '.join(changed)}" if same_data else "other data, mask or cell_weights"
+            if same_data and changed == ["divergence"]:
+                what += ", or another version of its code or of Python"
             raise ValueError(
                 f"the checkpoint {self._path} is of a fit with {what}; "
                 "repeat that call to resume it, or name another file, or delete this one"
@@ -158,6 +162,14 @@ def _sketch(data: Data) -> np.ndarray:
     product = data.storage.sums(rule, probes, int(np.argmax(data.shape)), False).numerator
     facts = [*data.shape, data.dtype.itemsize, survey.missing, survey.zeros, survey.negative_sum]
     return np.concatenate([np.array(facts, np.float64), product, *survey.slices], axis=None)
+
+
+def _divergence_digest(data: Data) -> str:
+    """Files hold this, so it must not follow the kernels' own cache key."""
+    divergence = data.divergence
+    code = fingerprint(divergence.value) + fingerprint(divergence.terms)
+    compiled = f"{data.dtype} {code} {len(divergence.parameters)} {divergence.quadratic}"
+    return _digest([divergence.parameters, divergence, compiled])
 
 
 def _digest(value: Any) -> str:
