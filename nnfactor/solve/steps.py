@@ -158,7 +158,7 @@ class Scaled:
     def applies(objective: Objective) -> bool:
         """A Gram matrix weighs all cells alike, which is near the truth only if they are of like size."""
         data = objective.data
-        if objective.rank == 1 or objective.raw or Hals.applies(objective):
+        if objective.rank == 1 or objective.raw or objective.by_grams or Hals.applies(objective):
             return False
         return data.nonzeros * _MOST_CONTRAST > data.cells and data.contrast < _MOST_CONTRAST
 
