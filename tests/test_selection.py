@@ -15,6 +15,7 @@ import nnfactor
 from nnfactor.data.factor import Factor
 from nnfactor.data.intake import Input
 from nnfactor.data.prepared import Data
+from nnfactor.fit.factorize import ConvergenceWarning
 from nnfactor.fit.held_out import Split, mean_and_error
 from nnfactor.fit.stability import cophenetic_correlation
 from nnfactor.selection.consistency import core_consistency
@@ -61,8 +62,8 @@ def loss_of(data, fit):
 @pytest.mark.parametrize("shape", [(20, 10), (10, 9, 8)])
 def test_rank_three_is_found_and_every_score_is_finite(shape):
     scan = nnfactor.select_rank(low_rank(shape), range(1, 9), n_init=2, max_iter=200)
-    names = ["rank", "held_out_loss", "held_out_error", "training_loss", "stability", "cophenetic"]
-    assert list(scan.table) == names + ["core_consistency"] * (len(shape) > 2)
+    names = ["rank", "held_out_loss", "held_out_error", "training_loss", "converged", "stability"]
+    assert list(scan.table) == [*names, "cophenetic"] + ["core_consistency"] * (len(shape) > 2)
     assert all(column.shape == (8,) and np.isfinite(column).all() for column in scan.table.values())
     assert scan.rank == scan.best.rank == 3
     assert (np.diff(scan.table["training_loss"][:4]) < 0).all()
@@ -230,3 +231,18 @@ def test_bad_requests(change, message):
 def test_words_unseen_in_training_do_not_force_rank_one(data_dir):
     documents = scipy.sparse.load_npz(data_dir / "classic_counts.npz")
     assert nnfactor.select_rank(documents, [1, 4], divergence="kl", n_init=1, max_iter=25).rank == 4
+
+
+def test_fits_cut_short_are_reported_if_they_may_decide_the_rank():
+    data = low_rank((40, 30), noise=0.01)
+    with pytest.warns(ConvergenceWarning) as caught:
+        scan = nnfactor.select_rank(data, range(2, 7), n_init=1, max_iter=9)
+    assert "the scan's fits of ranks [2, 3" in str(caught[0].message)
+    assert not scan.table["converged"].any()
+
+
+@pytest.mark.filterwarnings("error:the scan's fits")
+@pytest.mark.parametrize("options", [{"max_iter": 300}, {"max_iter": 300, "tol": 0}])
+def test_fits_cut_short_while_overfitting_or_on_request_are_only_listed(options):
+    scan = nnfactor.select_rank(low_rank((40, 30), noise=0.01), [2, 3, 8], n_init=1, **options)
+    assert scan.rank == 3 and scan.table["converged"][-1] < 1

@@ -298,3 +298,29 @@ def test_peaked_bases_leave_no_coefficient_far_too_small():
             polished *= np.exp(np.log(samples / (polished @ basis.T)) @ basis / basis.sum(axis=0))
         losses = [divergence.value(samples, each @ basis.T).sum(axis=1) for each in (found, polished)]
         assert (losses[0] <= losses[1] * (1 + 1e-7)).all()
+
+
+@pytest.mark.parametrize("holes", [False, True])
+@pytest.mark.parametrize("name", [*COMMON, "reverse-beta=3", "alpha=-1"])
+def test_samples_of_any_size_in_one_batch(name, holes):
+    fit, new = fitted(divergence=DIVERGENCES[name]), NEW.copy()
+    new[:, 0, 0] = np.nan if holes else new[:, 0, 0]
+    sizes = np.array([1e-300, 1e-200, 1e-25, 1, 1e200, 1e300])[:, None]
+    wanted = fit.transform(new)
+    for data in new * sizes[..., None], scipy.sparse.coo_array(new * sizes[..., None]):
+        assert_allclose(fit.transform(data) / sizes, wanted, atol=1e-4 * wanted.max())
+
+
+def test_float32_samples_far_below_the_training_data():
+    fit = fitted(1e30 * TRAINING)
+    wanted = fit.transform(NEW)
+    assert_allclose(1e30 * fit.transform(np.float32(1e-30 * NEW)), wanted, atol=1e-4 * wanted.max())
+
+
+def test_samples_that_cannot_leave_the_training_scale():
+    shrunk = fitted(shrinkage=2)
+    assert_allclose(shrunk.transform(1e-200 * NEW), shrunk.transform(0 * NEW), rtol=1e-4)
+    with pytest.raises(ValueError, match=r"about 1e\+200 times"):
+        shrunk.transform(1e200 * NEW)
+    with pytest.raises(ValueError, match="about 1e-200 times"):
+        fitted(divergence="is").transform(1e-200 * NEW * (NEW.min(axis=(1, 2), keepdims=True) < NEW))

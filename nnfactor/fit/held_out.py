@@ -21,7 +21,7 @@ from nnfactor.data.stored import Coordinates, cell_numbers, joined, picked
 from nnfactor.data.tiling import Place, block_shape, shape_of, tile
 from nnfactor.result.factorization import Factorization
 from nnfactor.solve.finish import Model
-from nnfactor.solve.shrinkage import observed_cells
+from nnfactor.solve.problem import Problem
 
 # More held-out cells than this would cost memory and add nothing to the score.
 MOST_HELD = 2**21
@@ -77,10 +77,10 @@ class Split:
 
 
 def draw_splits(
-    given: Input, data: Data, rank: int, share: float, rng: np.random.Generator, count: int | None = None
+    given: Input, problem: Problem, share: float, rng: np.random.Generator, count: int | None = None
 ) -> list[Split]:
-    count = count or min(math.ceil(_ENOUGH_HELD / (share * observed_cells(data))), _MOST_SPLITS)
-    return [Split(given, data, rank, share, rng) for _ in range(count)]
+    count = count or min(math.ceil(_ENOUGH_HELD / (share * problem.observed)), _MOST_SPLITS)
+    return [Split(given, problem.data, problem.rank, share, rng) for _ in range(count)]
 
 
 def mean_and_error(strata: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, float]:

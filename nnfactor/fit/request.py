@@ -31,8 +31,8 @@ class Request:
         working = self.divergence.simplified()
         return Data(self.given.storage(working, self.settings["rank"]), working, self.given.dtype)
 
-    def problem(self, data: Data) -> Problem:
-        return with_strengths(Problem(data, **self.settings))
+    def problem(self, data: Data, weighty_share: float = 1.0) -> Problem:
+        return with_strengths(Problem(data, **self.settings, weighty_share=weighty_share))
 
     def result(self, run: Run, unless_converged: str) -> Factorization:
         problem, slices = run.problem, run.problem.data.survey.slices

@@ -1,6 +1,7 @@
 """Chooses the strength of the shrinkage by how well short fits predict cells that they did not see."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import numpy as np
 from nnfactor.data.intake import Input
 from nnfactor.fit.held_out import Split, draw_splits, is_splittable, mean_and_error
 from nnfactor.solve.problem import Problem, Run
-from nnfactor.solve.shrinkage import MILD, has_thin_slices, is_thin, observed_cells
+from nnfactor.solve.shrinkage import MILD, has_thin_slices, is_thin
 
 _FIRST, _WEAKEST, _STRONGEST = 8.0, 1.0, 128.0
 _SWEEPS, _TOL = 100, 1e-4
@@ -22,17 +23,17 @@ def choose_shrinkage(
     problem: Problem, given: Input, show: Callable[[int, float], None], splits: Sequence[Split] = ()
 ) -> float:
     """The strength for a problem whose data were prepared from `given`. A search uses any `splits`."""
-    data, model = problem.data, (problem.rank, problem.fixed_counts)
+    data, model = problem.data, (problem.rank, problem.fixed_counts, problem.observed)
     if problem.shrinkage is not None:
         return problem.shrinkage
-    if data.all_zero or not data.survey.missing:
+    if data.all_zero or problem.observed == math.prod(data.shape):
         return 0.0
     if not is_thin(data, *model):
         # Cells drawn at random would say nothing of a few thin slices.
         return MILD * has_thin_slices(data, *model)
-    if observed_cells(data) < _FEWEST_CELLS or not is_splittable(given):
+    if problem.observed < _FEWEST_CELLS or not is_splittable(given):
         return MILD
-    splits = splits or draw_splits(given, data, problem.rank, _SHARE, np.random.default_rng(0))
+    splits = splits or draw_splits(given, problem, _SHARE, np.random.default_rng(0))
     return _search(problem, splits, show) if any(split.size for split in splits) else MILD
 
 

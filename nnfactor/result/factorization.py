@@ -1,6 +1,5 @@
 """The result of a fit, and what can be done with it."""
 
-import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +12,6 @@ from nnfactor.data.names import Axis
 from nnfactor.plugin import Divergence
 from nnfactor.result import labelled, model, saving, transform
 from nnfactor.solve.penalties import Placement
-from nnfactor.solve.shrinkage import MILD
-from nnfactor.solve.training import Training, unit_prior
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -72,12 +69,6 @@ class Factorization:
     def n_iter(self) -> int:
         return len(self.history)
 
-    @functools.cached_property
-    def _training(self) -> Training:
-        strength = 0.0 if self.plain else self.shrinkage or MILD
-        prior = unit_prior(self.weights, self.factors, self.sample_mode, self.divergence, strength)
-        return Training(self.shrinkage, self.cell_loss, prior)
-
     def __iter__(self) -> Iterator[Any]:
         return iter((self.weights, self.factors))
 
@@ -108,8 +99,12 @@ class Factorization:
             for mode, slices in self.unobserved.items()
         ]
         if self.dead_components:
-            dead = list(self.dead_components)
-            found.append(f"components {dead} are dead: the data need a lower rank, or another start")
+            cause = (
+                "the shrinkage switched them off, as the observed cells do not support them"
+                if self.shrinkage
+                else "the data need a lower rank, or another start"
+            )
+            found.append(f"components {list(self.dead_components)} are dead: {cause}")
         return found
 
     def reconstruct(self, coefficients: Any = None) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from nnfactor.data.storage import Block, Storage
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.solve.coefficients import coefficients
 from nnfactor.solve.features import LINEAR_METHODS, linear_features, plain_features
+from nnfactor.solve.shrinkage import MILD
+from nnfactor.solve.training import Training, unit_prior
 
 if TYPE_CHECKING:
     from nnfactor.result.factorization import Factorization
@@ -71,7 +74,7 @@ def new_data(fit: Factorization, data: Any, mask: Any, cell_weights: Any) -> tup
 def fitted_coefficients(fit: Factorization, given: Input, factors: list[np.ndarray]) -> np.ndarray:
     divergence = fit.divergence.simplified()
     basis = [factor for mode, factor in enumerate(factors) if mode != fit.sample_mode]
-    dtype, scale, training = given.dtype, Scale(fit.unit, fit.zero_floor), fit._training
+    dtype, scale, training = given.dtype, Scale(fit.unit, fit.zero_floor), _training(fit)
 
     def solve(samples: Block) -> tuple[np.ndarray, bool]:  # Dask pickles this, so it must not hold `given`.
         return coefficients(samples, basis, divergence, dtype, scale, training), has_negatives(
@@ -85,3 +88,10 @@ def fitted_coefficients(fit: Factorization, given: Input, factors: list[np.ndarr
     if (unobserved := np.isnan(result[:, 0])).any():
         result[unobserved] = fit.factors[fit.sample_mode].mean(axis=0) * fit.weights
     return result.astype(given.dtype) if result.max() < np.finfo(given.dtype).max else result
+
+
+def _training(fit: Factorization) -> Training:
+    """Made for each call, as the user may have edited the factors in place."""
+    strength = 0.0 if fit.plain else fit.shrinkage or MILD
+    prior = functools.partial(unit_prior, fit.weights, fit.factors, fit.sample_mode, fit.divergence, strength)
+    return Training(fit.rank, fit.shrinkage, fit.cell_loss, prior)

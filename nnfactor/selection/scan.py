@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,16 +12,18 @@ import numpy as np
 
 from nnfactor import _arguments as arguments
 from nnfactor.data.prepared import Data
-from nnfactor.fit.factorize import factorize
+from nnfactor.fit.factorize import ConvergenceWarning, factorize
 from nnfactor.fit.held_out import Split, draw_splits, is_splittable, mean_and_error
 from nnfactor.fit.progress import Progress
 from nnfactor.fit.request import Request, check_request
 from nnfactor.fit.several import Starts, peek_seed
 from nnfactor.fit.stability import best_of, cophenetic_correlation
 from nnfactor.fit.tuning import choose_shrinkage
+from nnfactor.fit.weighty import weighty_share
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.result.factorization import Factorization
 from nnfactor.selection.consistency import core_consistency
+from nnfactor.solve.problem import Problem
 from nnfactor.solve.shrinkage import observed_cells
 
 # Held-out losses closer than this share of a poor model's differ by rounding and the stopping rule alone.
@@ -91,6 +94,14 @@ def select_rank(
     rng = arguments.generator(random_state)
     with limit_threads(arguments.threads(n_threads)):
         table, rank = _scan(requests, held_out, n_splits, n_init, peek_seed(rng), progress)
+        if requests[0].settings["tol"] and (doubtful := _cut_short(table, rank)):
+            warnings.warn(
+                f"the scan's fits of ranks {doubtful} have not converged after "
+                f"max_iter={requests[0].settings['max_iter']} sweeps, which may have decided the choice of "
+                f"rank {rank}; raise max_iter or tol",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         best = factorize(data, rank, n_init=n_init, random_state=rng, progress=progress, **options)
     return RankScan(rank, best, table)
 
@@ -101,14 +112,16 @@ def _scan(
     """The table and the rank that it points to. Every rank is scored on the same cells."""
     ranks, whole = np.array([request.settings["rank"] for request in requests]), requests[-1].prepare()
     observed, rng = observed_cells(whole), np.random.default_rng([seed, 0, 1])
-    splits = draw_splits(requests[-1].given, whole, int(ranks[-1]), share, rng, n_splits)
+    weighty = weighty_share(requests[-1], whole)
+    problems = [request.problem(whole, weighty) for request in requests]
+    splits = draw_splits(requests[-1].given, problems[-1], share, rng, n_splits)
     if (held := sum(split.size for split in splits)) < 2 or any(split.size == observed for split in splits):
         raise ValueError(
             f"held_out={share:g} hides {held} of the data's {observed} observed cells, which leaves too few "
             "to score or to fit; change held_out or n_splits"
         )
     with Progress(progress, len(ranks) * len(splits) * n_init * requests[0].settings["max_iter"]) as bar:
-        rows = [_score(request, whole, splits, n_init, seed, bar) for request in requests]
+        rows = [_score(*posed, splits, n_init, seed, bar) for posed in zip(requests, problems, strict=True)]
     table = {"rank": ranks} | {name: np.array([row[name] for row in rows]) for name in rows[0]}
     return table, _choose(table, _NEGLIGIBLE * _per_cell(whole.typical_loss * whole.loss_unit, whole))
 
@@ -138,20 +151,21 @@ def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _score(
-    request: Request, whole: Data, splits: list[Split], n_init: int, seed: int, bar: Progress
+    request: Request, whole: Problem, splits: list[Split], n_init: int, seed: int, bar: Progress
 ) -> dict[str, float]:
     """One rank's row of the table, from the best start on each split."""
-    strength = choose_shrinkage(request.problem(whole), request.given, bar.show, splits)
+    strength = choose_shrinkage(whole, request.given, bar.show, splits)
     losses, rows = [], []
     for number, split in enumerate(splits):
         rng, training = np.random.default_rng([seed, number, 2]), split.training
-        problem = replace(request.problem(training), shrinkage=strength)
+        problem = replace(request.problem(training, whole.weighty_share), shrinkage=strength)
         fits = Starts(request, problem, n_init, rng).fits(bar.show)
         bar.bank(n_init * request.settings["max_iter"])
         fit = best_of(fits)
         losses += split.losses(fit)
         row = {
             "training_loss": _per_cell(fit.loss, training),
+            "converged": fit.converged,
             "stability": math.nan if fit.stability is None else fit.stability.mean(),
             "cophenetic": math.nan,
         }
@@ -163,6 +177,16 @@ def _score(
     loss, error = mean_and_error(losses)
     means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
     return {"held_out_loss": loss, "held_out_error": error, **means}
+
+
+def _cut_short(table: dict[str, np.ndarray], chosen: int) -> list[int]:
+    """The ranks for which more sweeps could change the choice.
+
+    A larger rank that fits its training cells better already, and predicts no better, is not short of sweeps.
+    """
+    ranks, losses = table["rank"], table["training_loss"]
+    in_doubt = (ranks <= chosen) | (losses >= losses[ranks == chosen])
+    return ranks[in_doubt & (table["converged"] < 1)].tolist() if len(ranks) > 1 else []
 
 
 def _choose(table: dict[str, np.ndarray], negligible: float) -> int:

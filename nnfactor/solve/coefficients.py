@@ -20,8 +20,9 @@ from nnfactor.kernels.newton import Loss
 from nnfactor.kernels.prior import RowPrior
 from nnfactor.kernels.sample import Basis
 from nnfactor.plugin import Divergence
+from nnfactor.solve.bands import bands
 from nnfactor.solve.features import basis_gram
-from nnfactor.solve.training import Training
+from nnfactor.solve.training import Training, no_prior
 
 # A row of a factor this far below its columns' means is held up by the floor alone: its slice was empty in
 # training, and coefficients would explode to explain it.
@@ -44,15 +45,17 @@ def coefficients(
     found = np.zeros((len(totals), factors[0].shape[1]))
     shares = training.shares(data, samples)
     left = ((totals if divergence.zero_adds_nothing else weights) > 0) | (shares > 0)
-    if divergence.quadratic and data.survey.largest_weight == 1:
-        whole = (weights == math.prod(data.shape[1:])) & (shares == 0)
-        if whole.any():
-            found[whole], left = _least_squares(data, factors, whole), left & ~whole
-    if left.any():
-        prior = training.prior(data) if shares.any() else training.unit_prior
-        found[left] = _newton(data, samples, factors, left.nonzero()[0], prior, shares[left])
+    whole = (weights == math.prod(data.shape[1:])) & (shares == 0)
+    whole &= divergence.quadratic and data.survey.largest_weight == 1
+    for band, members in bands(data, samples, shares):
+        if (chosen := members & whole).any():
+            found[chosen] = _least_squares(band, factors, chosen) * band.scale.unit
+        if (chosen := members & left & ~whole).any():
+            prior = training.prior(band) if shares[chosen].any() else no_prior(training.rank)
+            points = _newton(band, samples, factors, chosen.nonzero()[0], prior, shares[chosen])
+            found[chosen] = points * band.scale.unit
     found[weights == 0] = np.nan
-    return found * scale.unit
+    return found
 
 
 def _least_squares(data: Data, factors: Sequence[np.ndarray], chosen: np.ndarray) -> np.ndarray:
@@ -87,6 +90,8 @@ def _newton(
     loss = _loss(data, cells, has_zeros, factors, means.prod(axis=0))
     totals, weights = data.survey.slices[0][:, chosen]
     levels = np.where(totals > 0, totals / weights * data.rule.scale, data.rule.fill or 1e-6)
+    if data.divergence.zero_adds_nothing:  # The prior holds up a sample that is all but zero.
+        levels = np.maximum(levels, 1e-6 * (shares > 0))
     spans = np.array([starts[chosen], starts[chosen + 1]], np.int64)
     return newton_minima(basis, loss, prior, spans, levels, shares)
 

@@ -12,7 +12,7 @@ from nnfactor.solve.finish import Model, tidy, to_model
 from nnfactor.solve.loop import Solver, State
 from nnfactor.solve.objective import Objective
 from nnfactor.solve.penalties import Penalties, Placement, RawPenalties, ShapePenalties
-from nnfactor.solve.shrinkage import priors
+from nnfactor.solve.shrinkage import observed_cells, priors
 from nnfactor.solve.starts import Supplied, start
 
 # A raw objective that has fallen this far below zero, against the loss of no fit at all, is unbounded.
@@ -36,6 +36,8 @@ class Problem:
     tol: float
     shrinkage: float | None
     """None until its strength has been chosen."""
+    weighty_share: float = 1.0
+    """The share of the observed cells whose weight is not negligible."""
 
     def __post_init__(self) -> None:
         for mode, columns in self.fixed.items():
@@ -47,12 +49,18 @@ class Problem:
         modes = range(len(self.data.shape))
         return [self.fixed[mode].shape[1] if mode in self.fixed else 0 for mode in modes]
 
+    @property
+    def observed(self) -> float:
+        """The cells that hold the model down."""
+        return observed_cells(self.data) * self.weighty_share
+
     def solver(self) -> Solver:
         """A solver for this problem, whose penalties all have their strengths."""
         data = self.data
         penalties: Penalties | None = None
         classes = {} if self.classes is None else {self.sample_mode: self.classes}
-        placements = [*self.placements, *priors(data, self.rank, self.fixed_counts, self.shrinkage or 0.0)]
+        shrinking = priors(data, self.rank, self.fixed_counts, self.shrinkage or 0.0, self.observed)
+        placements = [*self.placements, *shrinking]
         if self.placements and self.raw:
             penalties = RawPenalties(self.placements, data, classes, self.sample_mode, self.fixed_counts)
         elif any(placement.penalty.strength for placement in placements):

@@ -17,6 +17,8 @@ from nnfactor.solve.penalties import Placement
 
 MILD = 2.0
 """The strength where held-out cells cannot choose one."""
+NEGLIGIBLE_WEIGHT = 1e-3
+"""A cell with less than this share of the mean weight in each of its slices is as good as missing."""
 # Limits on (parameters per observed cell) * (missing cells per observed cell): of the data, and of a slice.
 _MOST_EXPOSURE, _MOST_SLICE_EXPOSURE = 0.15, 0.75
 # Keeps the logarithm of a zero finite.
@@ -55,13 +57,13 @@ def power_for(sizes: np.ndarray, divergence: Divergence) -> float:
     return float(min(max(degree, evenness, _TINY), 2))
 
 
-def priors(data: Data, rank: int, fixed: Sequence[int], strength: float) -> list[Placement]:
-    """One for each free mode. With N observed cells, they add about `strength` * f to N / 2 * log(loss)."""
+def priors(data: Data, rank: int, fixed: Sequence[int], strength: float, observed: float) -> list[Placement]:
+    """One for each free mode. With N `observed` cells, they add about `strength` * f to N / 2 * log(loss)."""
     placements = []
     for mode, (totals, _) in enumerate(data.survey.slices):
         if strength and fixed[mode] < rank:
             # The auto objective divides f by twice the number of entries.
-            weight = 4 * strength * rank * len(totals) / observed_cells(data)
+            weight = 4 * strength * rank * len(totals) / observed
             power = power_for(data.slice_means[mode][totals > 0], data.divergence)
             placements.append(Placement(Prior(power, strength=weight), (mode,)))
     return placements
@@ -71,18 +73,19 @@ def observed_cells(data: Data) -> int:
     return math.prod(data.shape) - data.survey.missing
 
 
-def is_thin(data: Data, rank: int, fixed: Sequence[int]) -> bool:
+def is_thin(data: Data, rank: int, fixed: Sequence[int], observed: float) -> bool:
     """Whether so many cells are missing, and so few observed for each parameter, that a fit may overfit."""
     sizes = [np.count_nonzero(weights) for _, weights in data.survey.slices]
     parameters = sum((rank - count) * int(size) for count, size in zip(fixed, sizes, strict=True))
-    return bool(_exposure(parameters, observed_cells(data), math.prod(map(int, sizes))) > _MOST_EXPOSURE)
+    return bool(_exposure(parameters, observed, math.prod(map(int, sizes))) > _MOST_EXPOSURE)
 
 
-def has_thin_slices(data: Data, rank: int, fixed: Sequence[int]) -> bool:
+def has_thin_slices(data: Data, rank: int, fixed: Sequence[int], observed: float) -> bool:
     """Whether that is so of some slice. Under uneven weights, the survey does not count a slice's cells."""
-    if not (data.survey.missing and math.isclose(data.cells, observed_cells(data), rel_tol=1e-6)):
+    if not math.isclose(data.cells, observed, rel_tol=NEGLIGIBLE_WEIGHT):
         return False
-    counts = [weights[weights > 0] * data.rule.weight_scale for _, weights in data.survey.slices]
+    counts = [weights * data.rule.weight_scale for _, weights in data.survey.slices]
+    counts = [count[count > 0.5] for count in counts]
     cells = math.prod(map(len, counts))
     return any(
         thin_slices(rank - first, count, cells // len(count)).any()

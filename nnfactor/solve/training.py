@@ -1,8 +1,10 @@
 """What a fit's training samples say of new ones: the shrinkage's prior, with their mean and their noise."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,32 +13,47 @@ from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Block
 from nnfactor.kernels.prior import RowPrior
 from nnfactor.plugin import Divergence
-from nnfactor.solve.shrinkage import Prior, power_for, thin_slices
+from nnfactor.solve.shrinkage import NEGLIGIBLE_WEIGHT, Prior, power_for, thin_slices
 
 # After an exact fit, this share of a poor model's loss still settles what a sample's cells leave open.
 _LEAST_LOSS = 1e-7
 
 
-class Training(NamedTuple):
+@dataclass
+class Training:
     """In the data's units."""
 
+    rank: int
     shrinkage: float
     cell_loss: float
-    unit_prior: RowPrior
-    """The prior of a fit whose mean loss is one."""
+    make_prior: Callable[[], RowPrior]
+
+    @functools.cached_property
+    def unit_prior(self) -> RowPrior:
+        """The prior of a fit whose mean loss is one. It reads all the factors, and few calls need it."""
+        return self.make_prior()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Dask task gets the prior, in place of the training samples' factor."""
+        return vars(self) | {"unit_prior": self.unit_prior, "make_prior": None}
 
     def shares(self, data: Data, samples: Block) -> np.ndarray:
         """For each new sample that needs the prior, the mean weight of its observed cells. Otherwise 0.
 
         After a fit with shrinkage every sample needs it, so that its coefficients are like the fit's own.
         """
-        weights = data.survey.slices[0][1] * data.rule.weight_scale
-        if not (self.unit_prior.pull and (self.shrinkage or data.survey.missing)):
+        weights, cells = data.survey.slices[0][1], math.prod(data.shape[1:])
+        if data.survey.complete and not self.shrinkage:
             return np.zeros(len(weights))
-        cells = math.prod(data.shape[1:])
         counts = np.maximum(_observed_counts(samples, cells), 1)
-        thin = thin_slices(len(self.unit_prior.rates), counts, cells)
-        return weights / counts * (thin | bool(self.shrinkage))
+        if samples.cells.weights is not None:
+            heavy = np.maximum(_observed_counts(samples, cells, NEGLIGIBLE_WEIGHT * weights / counts), 1)
+            # Beside fewer heavy cells than coefficients, the light ones still settle the rest.
+            counts = np.where((heavy >= self.rank) | bool(self.shrinkage), heavy, counts)
+        needy = thin_slices(self.rank, counts, cells) | bool(self.shrinkage)
+        if not (needy.any() and self.unit_prior.pull):
+            return np.zeros(len(weights))
+        return weights * data.rule.weight_scale / counts * needy
 
     def prior(self, data: Data) -> RowPrior:
         """In the solver's units, and as strong as in a fit that has reached the training loss."""
@@ -51,9 +68,9 @@ def unit_prior(
 ) -> RowPrior:
     """The prior on the coefficients along `mode`, in a fit whose mean loss is one."""
     used = np.all([weights > 0, *(factor.any(axis=0) for factor in factors)], axis=0)
-    rates = np.zeros(len(weights))
     if not (strength and used.any()):
-        return RowPrior(0.0, 1.0, rates)
+        return no_prior(len(weights))
+    rates = np.zeros(len(weights))
     means = factors[mode].mean(axis=0, dtype=np.float64)[used]
     shapes, rates[used] = factors[mode][:, used] / means, 1 / (means * weights[used])
     power = power_for(shapes.mean(axis=1), divergence)
@@ -61,8 +78,15 @@ def unit_prior(
     return RowPrior(2 * strength * slope_of_asinh, power, rates)
 
 
-def _observed_counts(samples: Block, cells: int) -> np.ndarray:
+def no_prior(rank: int) -> RowPrior:
+    return RowPrior(0.0, 1.0, np.zeros(rank))
+
+
+def _observed_counts(samples: Block, cells: int, limits: np.ndarray | None = None) -> np.ndarray:
+    """For each sample, its cells with a value and a weight above its limit, or above 0."""
     starts, _, values, weights = samples.cells
-    holes = np.isnan(values) if weights is None else np.isnan(values) | (weights == 0)
+    holes = np.isnan(values)
+    if weights is not None:
+        holes |= weights <= (0 if limits is None else limits.repeat(np.diff(starts)))
     present = np.diff(starts) if isinstance(samples, Sparse) and samples.stored_only else float(cells)
     return present - np.diff(np.searchsorted(np.flatnonzero(holes), starts))
