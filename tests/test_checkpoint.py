@@ -265,4 +265,4 @@ def test_a_file_without_a_shrinkage_is_of_a_plain_fit(path):
         with pytest.raises(ValueError, match="another shrinkage"):
             nnfactor.factorize(data, 3, checkpoint=path, shrinkage=4, **SWEEPS)
         fit = nnfactor.factorize(data, 3, checkpoint=path, shrinkage=shrinkage, **SWEEPS)
-        assert fit.shrinkage == 0 and fit.loss == pytest.approx(wanted.loss)
+        assert fit.shrinkage == 0 and fit.history[-1] == pytest.approx(wanted.loss)

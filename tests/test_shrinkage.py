@@ -79,7 +79,7 @@ def test_noise_is_predicted_by_its_mean():
 def test_exact_data_are_still_completed(name, shape, share):
     data, seen = low_rank(shape, 3), seen_cells(shape, share)
     fit = factorize(data, 3, divergence=name, mask=seen)
-    assert fit.shrinkage and relative_error(model_of(fit)[~seen], data[~seen]) < 0.01
+    assert relative_error(model_of(fit)[~seen], data[~seen]) < 0.01
 
 
 def test_exact_data_of_very_uneven_sizes_under_is():
@@ -100,6 +100,36 @@ def test_faces(data_dir):
     seen = seen_cells(faces.shape, 0.05)
     model, rank_one = (model_of(factorize(faces, rank, mask=seen)) for rank in (20, 1))
     assert error(model, faces, ~seen) < 0.95 * error(rank_one, faces, ~seen)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.2])
+def test_faces_at_a_high_rank_with_few_cells_missing(data_dir, share):
+    faces = np.load(data_dir / "orl.npz")["images"][:100, ::4, ::4].reshape(100, -1).astype(np.float32)
+    seen = ~seen_cells(faces.shape, share, seed=0)
+    model, plain = (model_of(factorize(faces, 40, mask=seen, shrinkage=each)) for each in ("auto", 0))
+    assert model.max() < 2 * 255 < plain.max()
+    assert error(model, faces, ~seen) < 0.75 * error(faces.mean(axis=0), faces, ~seen)
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_the_search_leaves_well_determined_data_alone(noise):
+    data, seen = low_rank((100, 80), 3, noise=noise), seen_cells((100, 80), 0.3)
+    assert factorize(data, 3, mask=seen).shrinkage == 0
+
+
+@pytest.mark.parametrize("share", [0.9, 0.98])
+def test_small_data_with_some_holes_need_no_search(share, monkeypatch):
+    monkeypatch.delattr("nnfactor.fit.tuning._search")
+    fit = factorize(low_rank((20, 10), 3, noise=0.1), 3, mask=seen_cells((20, 10), share))
+    assert not (fit.shrinkage or fit.thin)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("shape", [(60, 40), (15, 12, 10)])
+def test_dense_and_stored_cells_get_the_same_strength(shape, seed):
+    data, seen = np.random.default_rng(seed).poisson(4 * low_rank(shape, 3)), seen_cells(shape, 0.2, seed)
+    dense = factorize(data, 3, mask=seen, max_iter=1, tol=0)
+    assert dense.shrinkage == factorize(stored(data, seen), 3, mask="stored", max_iter=1, tol=0).shrinkage > 0
 
 
 @pytest.mark.parametrize("share", [0.7, 0.9])
@@ -157,7 +187,7 @@ def test_units_and_the_way_of_marking_holes_never_matter():
 
 def test_a_component_that_it_switches_off_is_no_fault_of_the_start():
     with pytest.warns(UserWarning, match=r"\[2\] are dead: the shrinkage switched them off"):
-        fit = factorize(HOLED, 3, divergence="kl")
+        fit = factorize(HOLED, 3, divergence="kl", shrinkage=8)
     others = factorize(HOLED, 3, divergence="kl", shrinkage=fit.shrinkage, init="random", n_init=8)
     assert "another start" not in repr(fit) and fit.objective < 1.001 * others.objective
 
@@ -183,7 +213,7 @@ def test_a_few_rows_whose_cells_mostly_have_tiny_weights():
     seen[:40] = np.random.default_rng(0).random((40, RATINGS.shape[1])).argsort(axis=1) < 12
     fit = factorize(RATINGS, 10, cell_weights=np.where(seen, 1, 1e-9))
     by_columns = error(RATINGS.mean(axis=0), RATINGS[:40], ~seen[:40])
-    assert fit.shrinkage and error(model_of(fit)[:40], RATINGS[:40], ~seen[:40]) < by_columns
+    assert fit.thin and error(model_of(fit)[:40], RATINGS[:40], ~seen[:40]) < by_columns
 
 
 UNEVEN = {
@@ -259,7 +289,7 @@ def test_a_checkpoint_keeps_the_strength(tmp_path, monkeypatch):
 def test_select_rank_with_most_cells_missing():
     data = low_rank((100, 80), 3, noise=0.01)
     scan = select_rank(data, range(1, 6), mask=seen_cells(data.shape, 0.25), n_init=1)
-    assert scan.rank == 3 and scan.best.shrinkage
+    assert scan.rank == 3 and relative_error(model_of(scan.best), data) < 0.02
     assert scan.table["held_out_loss"].argmax() == 0
 
 
@@ -288,6 +318,19 @@ def test_the_prior_on_new_samples_survives_units_weights_and_saving(tmp_path):
     fit = nnfactor.load(tmp_path / "fit.npz")
     for weights in None, 1e6 ** np.linspace(-1, 1, 9)[:, None]:
         assert_allclose(fit.transform(2.0**60 * HOLED[:9], cell_weights=weights) / 2**60, wanted, rtol=1e-3)
+
+
+@pytest.mark.parametrize("shrinkage", ["auto", 8])
+@pytest.mark.parametrize("name", COMMON)
+def test_complete_new_samples_of_any_size_are_not_biased(name, shrinkage):
+    data = np.where(np.arange(40) < np.r_[3, [40] * 59][:, None], COUNTS + 1, np.nan)
+    fit = factorize(data, 3, divergence=name, shrinkage=shrinkage, tol=1e-3)
+    wanted = np.array([[1e-3], [1], [1e3]]) * (fit.factors[0] * fit.weights)[1]
+    new = fit.reconstruct(wanted)
+    assert_allclose(fit.reconstruct(fit.transform(new)), new, rtol=1e-4)
+    new[:, 0] = np.nan
+    assert_allclose(fit.reconstruct(fit.transform(new)), fit.reconstruct(wanted), rtol=1e-4)
+    assert fit.reconstruct(fit.transform(np.zeros((1, 40)))).mean() <= (fit.zero_floor or 0) * 1.1
 
 
 def test_the_estimator():

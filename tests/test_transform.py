@@ -318,9 +318,11 @@ def test_float32_samples_far_below_the_training_data():
 
 
 def test_samples_that_cannot_leave_the_training_scale():
-    shrunk = fitted(shrinkage=2)
-    assert_allclose(shrunk.transform(1e-200 * NEW), shrunk.transform(0 * NEW), rtol=1e-4)
+    shrunk, holed = fitted(shrinkage=2), NEW.copy()
+    holed[:, 0] = np.nan
+    assert_allclose(shrunk.transform(1e200 * NEW) / 1e200, shrunk.transform(NEW), rtol=1e-4)
+    assert_allclose(shrunk.transform(1e-200 * holed), shrunk.transform(0 * holed), rtol=1e-4)
     with pytest.raises(ValueError, match=r"about 1e\+200 times"):
-        shrunk.transform(1e200 * NEW)
+        shrunk.transform(1e200 * holed)
     with pytest.raises(ValueError, match="about 1e-200 times"):
         fitted(divergence="is").transform(1e-200 * NEW * (NEW.min(axis=(1, 2), keepdims=True) < NEW))

@@ -77,7 +77,8 @@ def factorize(
     shrinkage : "auto" or float
         How strongly each factor's rows are drawn towards their mean, which keeps the model sensible in
         missing cells. "auto" is 0 unless the observed cells are too few for the rank, and is then chosen on
-        held-out cells. It is 0 too under `solver="mu"` or `scale="raw"`.
+        held-out cells. At 0 it still shrinks the rows of slices with very few cells, after the last sweep.
+        `solver="mu"` and `scale="raw"` turn it off.
     fixed : {mode: array of shape (size, columns)}, optional
         The leading columns of those modes' factors, which come back unchanged.
     init : "auto", "random", "svd", list of factors, (weights, factors) or Factorization
@@ -136,7 +137,7 @@ def factorize(
         problem = request.problem(prepared, weighty_share(request, prepared))
         show = stack.enter_context(bar).show
         saved = keeper.shrinkage if keeper else None
-        strength = choose_shrinkage(problem, request.given, show) if saved is None else saved
+        strength = choose_shrinkage(problem, show) if saved is None else saved
         starts = Starts(request, replace(problem, shrinkage=strength), n_init, rng, callback, keeper)
         fit = best_of(starts.fits(show))
     if not (fit.converged or starts.stopped or tol == 0):

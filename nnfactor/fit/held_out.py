@@ -1,5 +1,6 @@
 """Hides a random share of the cells from a fit, and scores its model on them."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ from nnfactor.data.storage import Storage
 from nnfactor.data.stored import Coordinates, cell_numbers, joined, picked
 from nnfactor.data.tiling import Place, block_shape, shape_of, tile
 from nnfactor.result.factorization import Factorization
+from nnfactor.solve.exposure import observed_cells
 from nnfactor.solve.finish import Model
 from nnfactor.solve.problem import Problem
 
@@ -39,7 +41,7 @@ class Stratum(NamedTuple):
     coordinates: Coordinates
     values: np.ndarray
     weights: np.ndarray
-    """Each cell's own weight, times the number of the data's cells that it stands for."""
+    """Each cell's own weight, times (among several strata) the number of cells that it stands for."""
 
 
 def is_splittable(given: Input) -> bool:
@@ -50,11 +52,14 @@ class Split:
     """`data`, which was prepared from `given`, as `training` data and about `share` of held-out cells."""
 
     def __init__(self, given: Input, data: Data, rank: int, share: float, rng: np.random.Generator) -> None:
+        draw, self.given = _Draw(data.shape, rng), given
+        """What `training` was prepared from, unless its storage is sparse and needs no reading."""
         stored = data.storage if isinstance(data.storage, Sparse) else None
         if stored := stored or (given.sparse_cells(data.divergence) if given.sparse else None):
-            storage, strata = _split_sparse(stored, share, rng)
+            storage, strata = _split_sparse(stored, draw, share, rng)
         else:
-            storage, strata = _split_dense(given, data, rank, share, rng)
+            self.given, strata = _split_dense(given, draw, min(share, MOST_HELD / observed_cells(data)))
+            storage = self.given.storage(data.divergence, rank)
         self.strata = [stratum for stratum in strata if len(stratum.values)]
         self.size = sum(len(stratum.values) for stratum in strata)
         self.training = Data(storage, data.divergence, data.result_dtype, data.scale)
@@ -77,10 +82,10 @@ class Split:
 
 
 def draw_splits(
-    given: Input, problem: Problem, share: float, rng: np.random.Generator, count: int | None = None
+    problem: Problem, share: float, rng: np.random.Generator, count: int | None = None
 ) -> list[Split]:
     count = count or min(math.ceil(_ENOUGH_HELD / (share * problem.observed)), _MOST_SPLITS)
-    return [Split(given, problem.data, problem.rank, share, rng) for _ in range(count)]
+    return [Split(problem.given, problem.data, problem.rank, share, rng) for _ in range(count)]
 
 
 def mean_and_error(strata: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, float]:
@@ -101,7 +106,19 @@ def _model_at(weights: Any, factors: Sequence[np.ndarray], coordinates: Coordina
     return model
 
 
-def _draw(shape: tuple[int, ...], share: float, rng: np.random.Generator) -> Coordinates:
+class _Draw:
+    """Draws cells by a hash of their indices, so that every way of storing them gives the same ones."""
+
+    def __init__(self, shape: tuple[int, ...], rng: np.random.Generator) -> None:
+        self._keys = [rng.integers(2**32, size=size, dtype=np.uint32) for size in shape]
+
+    def __call__(self, indices: Sequence[np.ndarray], share: float) -> np.ndarray:
+        hashes = functools.reduce(np.bitwise_xor, map(np.take, self._keys, indices))
+        hashes *= np.uint32(0x9E3779B1)  # Or else rows whose keys begin alike would lose the same columns.
+        return hashes < int(share * 2**32)
+
+
+def _scattered(shape: tuple[int, ...], share: float, rng: np.random.Generator) -> Coordinates:
     """Distinct cells in C order, each with the chance `share`, at a cost in proportion to their number."""
     count = math.ceil(-math.log1p(-share) * math.prod(shape))
     drawn = [rng.integers(size, size=count) for size in shape]
@@ -109,27 +126,22 @@ def _draw(shape: tuple[int, ...], share: float, rng: np.random.Generator) -> Coo
     return picked(drawn, distinct)
 
 
-def _split_dense(
-    given: Input, data: Data, rank: int, share: float, rng: np.random.Generator
-) -> tuple[Storage, list[Stratum]]:
+def _split_dense(given: Input, draw: _Draw, share: float) -> tuple[Input, list[Stratum]]:
     """Every cell is visited, so all are drawn alike. The data are read a block at a time, and not copied."""
-    shape = given.shape
-    held = _draw(shape, min(share, MOST_HELD / math.prod(shape)), rng)
-    count = len(held[0])
-    numbered = sliceable(scipy.sparse.coo_array((np.arange(count), held), shape))
-    values, weights = np.empty(count), np.ones(count)
+    shape, parts = given.shape, []
     for place in tile(shape, block_shape(shape, _BLOCK_CELLS, range(len(shape)))):
-        (block, block_weights), inside = given.read(place), numbered[place]
-        values[inside.data] = block[inside.coords]
-        if block_weights is not None:
-            weights[inside.data] = block_weights[inside.coords]
-    observed = (weights > 0) & ~np.isnan(values)
-    mask: Any = _TrainingMask(numbered, sliceable(given.mask))
+        block, weights = given.read(place)
+        drawn = draw(np.ogrid[place], share) & ~np.isnan(block)
+        inside = np.nonzero(drawn if weights is None else drawn & (weights > 0))
+        cells = block[inside], np.ones(len(inside[0])) if weights is None else weights[inside]
+        parts.append((*(index + span.start for index, span in zip(inside, place, strict=True)), *cells))
+    *held, values, weights = map(np.concatenate, zip(*parts, strict=True))
+    marked = sliceable(scipy.sparse.coo_array((np.ones(len(values), bool), tuple(held)), shape))
+    mask: Any = _TrainingMask(marked, sliceable(given.mask))
     if checks.is_dask(given.array):  # Or else every task would carry all the held-out cells.
         dask = require("dask.array", "dask")
         mask = dask.from_array(mask, given.array.chunks, name=False, meta=np.empty(0, bool))
-    stratum = Stratum(picked(held, observed), values[observed], weights[observed])
-    return Input(given.array, mask, given.weights).storage(data.divergence, rank), [stratum]
+    return Input(given.array, mask, given.weights), [Stratum(tuple(held), values, weights.astype(np.float64))]
 
 
 class _TrainingMask:
@@ -148,7 +160,9 @@ class _TrainingMask:
         return kept
 
 
-def _split_sparse(storage: Sparse, share: float, rng: np.random.Generator) -> tuple[Storage, list[Stratum]]:
+def _split_sparse(
+    storage: Sparse, draw: _Draw, share: float, rng: np.random.Generator
+) -> tuple[Storage, list[Stratum]]:
     """Held-out cells are stored as NaN, so the unstored zeros can only be held out at a lower rate.
 
     Left at that, a fit would see too many zeros and a score too few. Weights make up for it in both.
@@ -157,16 +171,17 @@ def _split_sparse(storage: Sparse, share: float, rng: np.random.Generator) -> tu
     values, weights = storage.cells[2:]
     weights = np.ones(len(values), np.float32) if weights is None else weights
     observed = np.flatnonzero((weights > 0) & ~np.isnan(values))
-    held = rng.choice(observed, min(round(share * len(observed)), MOST_HELD), replace=False, shuffle=False)
+    held = observed[draw(coordinates, min(share, MOST_HELD / max(len(observed), 1)))[observed]]
     stored_share = len(held) / max(len(observed), 1)
-    strata = [Stratum(picked(coordinates, held), values[held], weights[held] / np.float64(stored_share or 1))]
+    stands_for = np.float64(1 if stored_only else 1 / (stored_share or 1))
+    strata = [Stratum(picked(coordinates, held), values[held], weights[held] * stands_for)]
     values = values.astype(checks.working_dtype(values.dtype))
     values[held] = np.nan
     if stored_only:
         return Sparse.from_coordinates(shape, coordinates, values, storage.cells.weights, True), strata
 
     zero_share = min(share, min(len(values) / 2, MOST_HELD) / math.prod(shape))
-    zeros = _draw(shape, zero_share, rng)
+    zeros = _scattered(shape, zero_share, rng)
     numbers = cell_numbers(joined(coordinates, zeros), shape)
     zeros = picked(zeros, ~np.isin(numbers[len(values) :], numbers[: len(values)], kind="sort"))
     count, unstored = len(zeros[0]), math.prod(shape) - len(values)

@@ -24,7 +24,7 @@ class Request:
     axes: tuple[Axis, ...]
     divergence: Divergence
     settings: Mapping[str, Any]
-    """The fields of a `Problem`, but for its data."""
+    """The fields of a `Problem` that the call sets."""
 
     def prepare(self) -> Data:
         """Read and check the cells."""
@@ -32,7 +32,9 @@ class Request:
         return Data(self.given.storage(working, self.settings["rank"]), working, self.given.dtype)
 
     def problem(self, data: Data, weighty_share: float = 1.0) -> Problem:
-        return with_strengths(Problem(data, **self.settings, weighty_share=weighty_share))
+        plain = self.settings["shrinkage"] == 0
+        problem = Problem(data, self.given, **self.settings, plain=plain, weighty_share=weighty_share)
+        return with_strengths(problem)
 
     def result(self, run: Run, unless_converged: str) -> Factorization:
         problem, slices = run.problem, run.problem.data.survey.slices
@@ -49,7 +51,8 @@ class Request:
             divergence=self.divergence,
             penalties=tuple(problem.placements),
             shrinkage=problem.shrinkage or 0.0,
-            plain=self.settings["shrinkage"] == 0,
+            plain=problem.plain,
+            thin=problem.thin,
             sample_mode=problem.sample_mode,
             scale="raw" if problem.raw else "auto",
             unit=problem.data.scale.unit,

@@ -7,62 +7,88 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnfactor.data.intake import Input
 from nnfactor.fit.held_out import Split, draw_splits, is_splittable, mean_and_error
+from nnfactor.solve.exposure import is_thin
+from nnfactor.solve.finish import Model
 from nnfactor.solve.problem import Problem, Run
-from nnfactor.solve.shrinkage import MILD, has_thin_slices, is_thin
+from nnfactor.solve.shrinkage import MILD
 
-_FIRST, _WEAKEST, _STRONGEST = 8.0, 1.0, 128.0
-_SWEEPS, _TOL = 100, 1e-4
+Show = Callable[[int, float], None]
+
+_FIRST, _STRONGEST = 8.0, 128.0
+_SHORT, _LONG = (100, 1e-4), (1000, 1e-5)
+"""The sweeps and the tolerance of a trial fit."""
 # Strengths that all flatten the model to rank one score alike, and the search must cross that plateau.
 _ALIKE = 1.02
+# Below this share of a poor model's loss, trials differ by how far they have got.
+_EXACT = 1e-4
+# A component that peaks at this many times the largest observed cell has run wild.
+_WILD = 2.0
 _SHARE, _FEWEST_CELLS = 0.1, 100
 
 
-def choose_shrinkage(
-    problem: Problem, given: Input, show: Callable[[int, float], None], splits: Sequence[Split] = ()
-) -> float:
-    """The strength for a problem whose data were prepared from `given`. A search uses any `splits`."""
-    data, model = problem.data, (problem.rank, problem.fixed_counts, problem.observed)
+def choose_shrinkage(problem: Problem, show: Show, splits: Sequence[Split] = ()) -> float:
+    """The strength for the whole fit. A search uses any `splits`."""
+    data, observed = problem.data, problem.observed
     if problem.shrinkage is not None:
         return problem.shrinkage
-    if data.all_zero or problem.observed == math.prod(data.shape):
+    complete = observed == math.prod(data.shape)
+    if data.all_zero or complete or not is_thin(data, problem.rank, problem.fixed_counts, observed):
         return 0.0
-    if not is_thin(data, *model):
-        # Cells drawn at random would say nothing of a few thin slices.
-        return MILD * has_thin_slices(data, *model)
-    if problem.observed < _FEWEST_CELLS or not is_splittable(given):
+    if observed < _FEWEST_CELLS or not is_splittable(problem.given):
         return MILD
-    splits = splits or draw_splits(given, problem, _SHARE, np.random.default_rng(0))
-    return _search(problem, splits, show) if any(split.size for split in splits) else MILD
+    splits = splits or draw_splits(problem, _SHARE, np.random.default_rng(0))
+    if not any(split.size for split in splits):
+        return MILD
+    # A weak prior may let a component grow in a few holes: late, and where no held-out cell shows it.
+    for strength in _search(problem, splits, show):
+        if strength > MILD or not _is_wild(_trial(problem, strength, _LONG, show), data.survey.largest):
+            return strength
+    return 2 * MILD
 
 
-def _search(problem: Problem, splits: Sequence[Split], show: Callable[[int, float], None]) -> float:
-    """Halve the strength until the held-out loss rises or, if that gains nothing, double it."""
-    # A supplied start may have seen the held-out cells.
-    trial = replace(problem, init="auto", max_iter=_SWEEPS, tol=_TOL)
+def _search(problem: Problem, splits: Sequence[Split], show: Show) -> list[float]:
+    """The strength that predicts best, after 0 if that does as well."""
 
     @functools.cache
     def losses(strength: float) -> list[tuple[np.ndarray, np.ndarray]]:
         found = []
         for split in splits:
-            run = Run(replace(trial, data=split.training, shrinkage=strength), np.random.default_rng(0))
-            for _ in run:
-                show(0, run.history[-1])
-            found += split.losses(run.result()[0])
+            training = replace(problem, data=split.training, given=split.given)
+            found += split.losses(_trial(training, strength, _SHORT, show))
         return found
 
     def score(strength: float) -> float:
         return mean_and_error(losses(strength))[0]
 
+    def rise_from_best(strength: float) -> tuple[float, float]:
+        pairs = zip(losses(strength), losses(best), strict=True)
+        return mean_and_error([(ours - theirs, weights) for (ours, weights), (theirs, _) in pairs])
+
     best = strength = _FIRST
-    while strength > _WEAKEST and score(strength) <= _ALIKE * score(best):
+    while strength > MILD and score(strength) <= _ALIKE * score(best):
         strength /= 2
         best = min(best, strength, key=score)
     while _FIRST <= best < _STRONGEST and score(2 * best) < score(best):
         best *= 2
+    data = problem.data
+    exact = _EXACT * data.spread * data.typical_loss * data.loss_unit / data.survey.slices[0][1].sum()
+    needless = bool(sum(rise_from_best(0.0)) <= (_ALIKE - 1) * score(best) + exact)
     # Too weak does far more harm than too strong, so a doubt goes to the stronger.
     stronger = min(2 * best, _STRONGEST)
-    pairs = zip(losses(stronger), losses(best), strict=True)
-    rise, error = mean_and_error([(ours - theirs, weights) for (ours, weights), (theirs, _) in pairs])
-    return stronger if rise < min(error, score(best) / 2) else best
+    rise, error = rise_from_best(stronger)
+    return [0.0] * needless + [stronger if rise < min(error, score(best) / 2) else best]
+
+
+def _trial(problem: Problem, strength: float, length: tuple[int, float], show: Show) -> Model:
+    # A supplied start may have seen the held-out cells.
+    problem = replace(problem, shrinkage=strength, init="auto", max_iter=length[0], tol=length[1])
+    run = Run(problem, np.random.default_rng(0))
+    for _ in run:
+        show(0, run.history[-1])
+    return run.result()[0]
+
+
+def _is_wild(model: Model, largest: float) -> bool:
+    peaks = math.prod((factor.max(axis=0) for factor in model.factors), start=model.weights)
+    return bool(peaks.max() / _WILD > largest)

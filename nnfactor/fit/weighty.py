@@ -10,7 +10,7 @@ from nnfactor.data.prepared import Data
 from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Block
 from nnfactor.fit.request import Request
-from nnfactor.solve.shrinkage import NEGLIGIBLE_WEIGHT, observed_cells
+from nnfactor.solve.exposure import NEGLIGIBLE_WEIGHT, observed_cells
 
 
 def weighty_share(request: Request, data: Data) -> float:

@@ -40,6 +40,8 @@ class Factorization:
     """The strength with which the factors' rows were drawn towards their mean, or 0."""
     plain: bool
     """Whether the call ruled shrinkage out, so that new samples get none either."""
+    thin: dict[int, np.ndarray]
+    """For each mode that has any, the slices with so few cells that their rows alone were shrunk."""
     sample_mode: int
     scale: str
     unit: float
@@ -85,6 +87,11 @@ class Factorization:
             ),
             *[f"{self.n_missing} cells were missing"] * bool(self.n_missing),
             *[f"shrinkage={self.shrinkage:g} drew rows towards their mean"] * bool(self.shrinkage),
+            *(
+                f"mode {mode} has {len(slices)} slices with few cells, the first at index {slices[0]}: "
+                "their rows were drawn towards the mean"
+                for mode, slices in self.thin.items()
+            ),
         ]
         if self.stability is not None:
             shown = " ".join(f"{value:.2f}" for value in self.stability[:10]) + " ..." * (self.rank > 10)
@@ -125,8 +132,8 @@ class Factorization:
         With Z the basis (the outer products of the other modes' columns), `method` is one of
 
         - "fit": the nonnegative coefficients that minimise the divergence, like `factors[sample_mode] *
-          weights`. It takes missing cells, and applies no penalty but the shrinkage: the fit's own, or
-          a mild one for samples with few observed cells.
+          weights`. It takes missing cells, and applies no penalty but the shrinkage, to samples that lack
+          cells: the fit's own, or a mild one if they have very few.
         - "correlation": Z'x.
         - "orthogonal": Q'x, where Z = QR.
         - "pinv": the least-squares coefficients, of any sign.

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nnfactor.result.factorization import Factorization
 
 _KIND, _VERSION = "fit", 1
+_SLICES = "unobserved", "thin"
 _SCALARS: dict[str, type] = {
     "loss": float,
     "objective": float,
@@ -33,7 +34,7 @@ _SCALARS: dict[str, type] = {
 def write_fit(path: str | os.PathLike[str], fit: Factorization) -> None:
     arrays = {"weights": fit.weights, "history": fit.history, "sample_totals": fit.sample_totals}
     arrays |= {f"factor{mode}": factor for mode, factor in enumerate(fit.factors)}
-    arrays |= {f"unobserved{mode}": slices for mode, slices in fit.unobserved.items()}
+    arrays |= {f"{kind}{mode}": slices for kind in _SLICES for mode, slices in getattr(fit, kind).items()}
     if fit.stability is not None:
         arrays["stability"] = fit.stability
     axes: list[dict[str, Any]] = []
@@ -76,7 +77,7 @@ def _fields(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, 
         "history": arrays["history"],
         "sample_totals": arrays["sample_totals"],
         "stability": arrays.get("stability"),
-        "unobserved": {mode: arrays[name] for mode in modes if (name := f"unobserved{mode}") in arrays},
+        **{kind: {m: arrays[f"{kind}{m}"] for m in modes if f"{kind}{m}" in arrays} for kind in _SLICES},
         "zero_floor": None if header["zero_floor"] is None else float(header["zero_floor"]),
         "plain": bool(header.get("plain", False)),
         **{name: float(header.get(name, 0)) for name in ("cell_loss", "shrinkage")},

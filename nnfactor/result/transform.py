@@ -94,4 +94,6 @@ def _training(fit: Factorization) -> Training:
     """Made for each call, as the user may have edited the factors in place."""
     strength = 0.0 if fit.plain else fit.shrinkage or MILD
     prior = functools.partial(unit_prior, fit.weights, fit.factors, fit.sample_mode, fit.divergence, strength)
-    return Training(fit.rank, fit.shrinkage, fit.cell_loss, prior)
+    with np.errstate(all="ignore"):  # In extreme units the loss has overflowed or vanished.
+        loss = fit.cell_loss / np.float64(fit.unit) ** (fit.divergence.homogeneity or 0)
+    return Training(fit.rank, fit.shrinkage, float(loss) if loss < np.inf else 0.0, prior)

@@ -23,8 +23,8 @@ from nnfactor.fit.weighty import weighty_share
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.result.factorization import Factorization
 from nnfactor.selection.consistency import core_consistency
+from nnfactor.solve.exposure import observed_cells
 from nnfactor.solve.problem import Problem
-from nnfactor.solve.shrinkage import observed_cells
 
 # Held-out losses closer than this share of a poor model's differ by rounding and the stopping rule alone.
 _NEGLIGIBLE = 1e-7
@@ -114,7 +114,7 @@ def _scan(
     observed, rng = observed_cells(whole), np.random.default_rng([seed, 0, 1])
     weighty = weighty_share(requests[-1], whole)
     problems = [request.problem(whole, weighty) for request in requests]
-    splits = draw_splits(requests[-1].given, problems[-1], share, rng, n_splits)
+    splits = draw_splits(problems[-1], share, rng, n_splits)
     if (held := sum(split.size for split in splits)) < 2 or any(split.size == observed for split in splits):
         raise ValueError(
             f"held_out={share:g} hides {held} of the data's {observed} observed cells, which leaves too few "
@@ -154,11 +154,13 @@ def _score(
     request: Request, whole: Problem, splits: list[Split], n_init: int, seed: int, bar: Progress
 ) -> dict[str, float]:
     """One rank's row of the table, from the best start on each split."""
-    strength = choose_shrinkage(whole, request.given, bar.show, splits)
+    strength = choose_shrinkage(whole, bar.show, splits)
     losses, rows = [], []
     for number, split in enumerate(splits):
         rng, training = np.random.default_rng([seed, number, 2]), split.training
-        problem = replace(request.problem(training, whole.weighty_share), shrinkage=strength)
+        problem = replace(
+            request.problem(training, whole.weighty_share), given=split.given, shrinkage=strength
+        )
         fits = Starts(request, problem, n_init, rng).fits(bar.show)
         bar.bank(n_init * request.settings["max_iter"])
         fit = best_of(fits)

@@ -1,5 +1,6 @@
 """One fit from its start to its end."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnfactor.data.intake import Input
 from nnfactor.data.prepared import Data
+from nnfactor.solve.exposure import observed_cells, thin_slices
 from nnfactor.solve.finish import Model, tidy, to_model
 from nnfactor.solve.loop import Solver, State
 from nnfactor.solve.objective import Objective
 from nnfactor.solve.penalties import Penalties, Placement, RawPenalties, ShapePenalties
-from nnfactor.solve.shrinkage import observed_cells, priors
+from nnfactor.solve.shrinkage import priors
 from nnfactor.solve.starts import Supplied, start
+from nnfactor.solve.thin_rows import with_thin_rows_shrunk
 
 # A raw objective that has fallen this far below zero, against the loss of no fit at all, is unbounded.
 _RUNAWAY = 1e6
@@ -24,6 +28,8 @@ class Problem:
     """A checked request. Several starts, on several threads, may share one."""
 
     data: Data
+    given: Input
+    """What the data were prepared from."""
     rank: int
     placements: Sequence[Placement]
     classes: np.ndarray | None
@@ -36,6 +42,8 @@ class Problem:
     tol: float
     shrinkage: float | None
     """None until its strength has been chosen."""
+    plain: bool
+    """Whether the call ruled shrinkage out, even for thin slices."""
     weighty_share: float = 1.0
     """The share of the observed cells whose weight is not negligible."""
 
@@ -53,6 +61,17 @@ class Problem:
     def observed(self) -> float:
         """The cells that hold the model down."""
         return observed_cells(self.data) * self.weighty_share
+
+    @functools.cached_property
+    def thin(self) -> dict[int, np.ndarray]:
+        """The slices whose rows alone get the shrinkage, after the last sweep."""
+        if self.plain or self.shrinkage or self.data.all_zero:
+            return {}
+        penalised = {mode for penalty, modes in self.placements if penalty.strength for mode in modes}
+        found = thin_slices(self.data, self.rank, self.observed)
+        return {
+            mode: rows for mode, rows in found.items() if not (mode in penalised or self.fixed_counts[mode])
+        }
 
     def solver(self) -> Solver:
         """A solver for this problem, whose penalties all have their strengths."""
@@ -142,6 +161,8 @@ class Run:
         sort = not (problem.raw or isinstance(problem.init, Supplied))
         as_given = problem.raw or (isinstance(problem.init, Supplied) and problem.init.weights is None)
         point = tidy(objective, self.state.point)
+        if problem.thin:
+            point = with_thin_rows_shrunk(point, problem.data, problem.given, problem.thin)
         # Factors as given may not fit their dtype. Normalised, they do, and the weights take the rest.
         for normalise in (not as_given, not problem.raw):
             with np.errstate(over="ignore"):

@@ -7,7 +7,6 @@ term of the auto objective, so it fades as the fit becomes exact.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,10 +16,6 @@ from nnfactor.solve.penalties import Placement
 
 MILD = 2.0
 """The strength where held-out cells cannot choose one."""
-NEGLIGIBLE_WEIGHT = 1e-3
-"""A cell with less than this share of the mean weight in each of its slices is as good as missing."""
-# Limits on (parameters per observed cell) * (missing cells per observed cell): of the data, and of a slice.
-_MOST_EXPOSURE, _MOST_SLICE_EXPOSURE = 0.15, 0.75
 # Keeps the logarithm of a zero finite.
 _TINY = 1e-9
 
@@ -67,36 +62,3 @@ def priors(data: Data, rank: int, fixed: Sequence[int], strength: float, observe
             power = power_for(data.slice_means[mode][totals > 0], data.divergence)
             placements.append(Placement(Prior(power, strength=weight), (mode,)))
     return placements
-
-
-def observed_cells(data: Data) -> int:
-    return math.prod(data.shape) - data.survey.missing
-
-
-def is_thin(data: Data, rank: int, fixed: Sequence[int], observed: float) -> bool:
-    """Whether so many cells are missing, and so few observed for each parameter, that a fit may overfit."""
-    sizes = [np.count_nonzero(weights) for _, weights in data.survey.slices]
-    parameters = sum((rank - count) * int(size) for count, size in zip(fixed, sizes, strict=True))
-    return bool(_exposure(parameters, observed, math.prod(map(int, sizes))) > _MOST_EXPOSURE)
-
-
-def has_thin_slices(data: Data, rank: int, fixed: Sequence[int], observed: float) -> bool:
-    """Whether that is so of some slice. Under uneven weights, the survey does not count a slice's cells."""
-    if not math.isclose(data.cells, observed, rel_tol=NEGLIGIBLE_WEIGHT):
-        return False
-    counts = [weights * data.rule.weight_scale for _, weights in data.survey.slices]
-    counts = [count[count > 0.5] for count in counts]
-    cells = math.prod(map(len, counts))
-    return any(
-        thin_slices(rank - first, count, cells // len(count)).any()
-        for first, count in zip(fixed, counts, strict=True)
-    )
-
-
-def thin_slices(parameters: int, observed: np.ndarray, cells: int) -> np.ndarray:
-    """Which slices of `cells` cells each, with these counts of `observed` ones, need the prior."""
-    return _exposure(parameters, observed, cells) > _MOST_SLICE_EXPOSURE
-
-
-def _exposure(parameters: int, observed: Any, cells: int) -> Any:
-    return parameters / observed * (float(cells) / observed - 1)

@@ -13,7 +13,8 @@ from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Block
 from nnfactor.kernels.prior import RowPrior
 from nnfactor.plugin import Divergence
-from nnfactor.solve.shrinkage import NEGLIGIBLE_WEIGHT, Prior, power_for, thin_slices
+from nnfactor.solve.exposure import NEGLIGIBLE_WEIGHT, are_thin, lack_much
+from nnfactor.solve.shrinkage import Prior, power_for
 
 # After an exact fit, this share of a poor model's loss still settles what a sample's cells leave open.
 _LEAST_LOSS = 1e-7
@@ -21,11 +22,10 @@ _LEAST_LOSS = 1e-7
 
 @dataclass
 class Training:
-    """In the data's units."""
-
     rank: int
     shrinkage: float
     cell_loss: float
+    """In the solver's units, where it cannot overflow."""
     make_prior: Callable[[], RowPrior]
 
     @functools.cached_property
@@ -40,17 +40,18 @@ class Training:
     def shares(self, data: Data, samples: Block) -> np.ndarray:
         """For each new sample that needs the prior, the mean weight of its observed cells. Otherwise 0.
 
-        After a fit with shrinkage every sample needs it, so that its coefficients are like the fit's own.
+        After a fit with shrinkage, samples with holes get coefficients like the fit's own. Complete ones need
+        no prior, which would only bias those of an unusual size.
         """
         weights, cells = data.survey.slices[0][1], math.prod(data.shape[1:])
-        if data.survey.complete and not self.shrinkage:
+        if data.survey.complete:
             return np.zeros(len(weights))
         counts = np.maximum(_observed_counts(samples, cells), 1)
         if samples.cells.weights is not None:
             heavy = np.maximum(_observed_counts(samples, cells, NEGLIGIBLE_WEIGHT * weights / counts), 1)
             # Beside fewer heavy cells than coefficients, the light ones still settle the rest.
             counts = np.where((heavy >= self.rank) | bool(self.shrinkage), heavy, counts)
-        needy = thin_slices(self.rank, counts, cells) | bool(self.shrinkage)
+        needy = are_thin(self.rank, counts, cells) | (lack_much(counts, cells) & bool(self.shrinkage))
         if not (needy.any() and self.unit_prior.pull):
             return np.zeros(len(weights))
         return weights * data.rule.weight_scale / counts * needy
@@ -58,8 +59,7 @@ class Training:
     def prior(self, data: Data) -> RowPrior:
         """In the solver's units, and as strong as in a fit that has reached the training loss."""
         pull, power, rates = self.unit_prior
-        loss = self.cell_loss / (data.loss_unit * data.rule.weight_scale)
-        loss += _LEAST_LOSS * float(data.typical_cell_loss(np.ones(1))[0])
+        loss = self.cell_loss + _LEAST_LOSS * float(data.typical_cell_loss(np.ones(1))[0])
         return RowPrior(pull * loss, power, rates * data.scale.unit)
 
 
