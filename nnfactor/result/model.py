@@ -50,7 +50,7 @@ def impute(fit: Factorization, data: Any, mask: Any) -> Any:
 
 
 def _is_training_data(fit: Factorization, given: Input, factors: list[np.ndarray]) -> bool:
-    """Samples are known by their totals, and then by the loss, since mirrored images have those totals too."""
+    """Samples are known by their totals, and then by the loss: mirrored images have those totals too."""
     divergence = fit.divergence.simplified()
     storage = given.storage(divergence, fit.rank)
     totals = storage.survey.slices[fit.sample_mode][0]
