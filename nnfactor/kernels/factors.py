@@ -40,6 +40,23 @@ def _gram_matrix(worker: int, workers: int, factor: np.ndarray, parts: np.ndarra
                 gram[other, k] = gram[k, other]
 
 
+def cross_gram(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ right.T, in float64, for two factors of one shape."""
+    out = np.empty((len(left), len(right)))
+    _cross_gram(workers_for(left.size * len(left)), left, right, out)
+    return out
+
+
+@Kernel
+def _cross_gram(worker: int, workers: int, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    rows = share(worker, workers, len(left))
+    mine = out[rows.start : rows.stop]
+    mine[:] = 0
+    for start in range(0, left.shape[1], _BLOCK):
+        blocks = left[rows.start : rows.stop, start : start + _BLOCK], right[:, start : start + _BLOCK]
+        add_dots(mine, *blocks, (np.int64(right.ctypes.data), 0, 0))
+
+
 def mixed(mixture: np.ndarray, factor: np.ndarray) -> np.ndarray:
     """mixture @ factor, for a (rank, rank) mixture."""
     out = np.empty_like(factor)

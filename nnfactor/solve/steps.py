@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnfactor.data.factor import Factors, other_gram, squarest_cut
+from nnfactor.data.factor import Factors, other_gram
 from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.arithmetic import plus
@@ -22,7 +22,6 @@ from nnfactor.solve.penalties import Part
 # Measured on audio, faces and counts: 1.3 saves a fifth of the sweeps, and 1.6 keeps the guard busy.
 _OVERSHOOT = 1.3
 _MOST_REPEATS = 30
-_GROUP_ROUNDS = 2
 # Faces and spectra lie near 1.3. From 10 up, the scaled step is no better than the multiplicative one.
 _MOST_CONTRAST = 3.0
 # Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
@@ -35,7 +34,6 @@ class Multiplicative:
     geometric, lowest = True, 0.0
 
     def __init__(self, objective: Objective, bold: bool) -> None:
-        self.order = objective.free_modes
         self._degrees = objective.data.divergence.degrees
         self._bold_exponent = _bold_exponent(objective.data.divergence, objective.rank) if bold else 0.0
         # Penalties and holes change each slice's curvature in ways that the Gram matrix does not show.
@@ -122,7 +120,7 @@ class Hals:
     geometric, lowest = False, 0.0
 
     def __init__(self, objective: Objective) -> None:
-        self.order, self._repeats = _rounds_within_groups(objective), _repeats(objective)
+        self._repeats = _repeats(objective)
 
     @staticmethod
     def applies(objective: Objective) -> bool:
@@ -149,7 +147,7 @@ class Scaled:
     geometric, lowest = False, LOWEST_SHARE
 
     def __init__(self, objective: Objective) -> None:
-        self.order, self._repeats = objective.free_modes, _repeats(objective)
+        self._repeats = _repeats(objective)
         self._exponent = _bold_exponent(objective.data.divergence, rank=1)
         # The less the cells vary, the truer the curvature, and the more that damping would hide.
         self._damping = min(objective.data.contrast - 1, 0.2) / 10
@@ -179,20 +177,6 @@ def _repeats(objective: Objective) -> list[int]:
     """By nonzeros, not by storage, so that sparse and dense copies of an array give the same fit."""
     data = objective.data
     return [int(min(1 + data.nonzeros / (objective.rank * size), _MOST_REPEATS)) for size in data.shape]
-
-
-def _rounds_within_groups(objective: Objective) -> list[int]:
-    """The order of a sweep's updates. One pass over a dense tensor serves a whole group of modes, so a second
-    round within the group is nearly free, and saves about a quarter of the sweeps.
-    """
-    shape, cells = objective.data.shape, math.prod(objective.data.shape)
-    # A smaller pass is as cheap as the rounds, and a larger array may be read afresh for every mode.
-    worthwhile = objective.data.nonzeros >= 2**19 and cells <= min(2**24, 2 * objective.data.nonzeros)
-    if objective.penalties or not (objective.by_grams and worthwhile):
-        return objective.free_modes
-    cut = squarest_cut(shape)
-    groups = [[mode for mode in objective.free_modes if (mode < cut) == left] for left in (True, False)]
-    return [mode for group in groups for mode in group * (_GROUP_ROUNDS if len(group) > 1 else 1)]
 
 
 Step = Multiplicative | Hals | Scaled

@@ -11,12 +11,15 @@ from nnfactor.data.storage import Sums
 from nnfactor.kernels.update import leap
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.penalties import Part
+from nnfactor.solve.rehearsal import StandIn, rehearsals
 from nnfactor.solve.steps import Hals, Multiplicative, Scaled, Step
 
 # After this many sweeps, a halved step is doubled again.
 _PROBATION = 8
-# A daring step that has failed mostly fails again, and each failure costs the momentum. It is retried here.
+# A scaled step that has failed mostly fails again, and each failure costs the momentum. It is retried here.
 _SECOND_CHANCES = (16, 64, 256, 1024)
+# Until this sweep, the factors move too far for a stand-in to hold.
+_FIRST_REHEARSAL = 2
 
 
 class Departure(NamedTuple):
@@ -33,17 +36,23 @@ class Departure(NamedTuple):
 
 
 class Sweeper:
-    """Sweeps by the plain multiplicative update or, if `accelerated`, by the fastest step that applies."""
+    """Sweeps by the plain multiplicative update or, if `accelerated`, in the fastest way that applies.
+
+    At caution 0 that may be a daring way: the scaled step, or rehearsals. Then caution 1 does without it.
+    """
 
     def __init__(self, objective: Objective, accelerated: bool) -> None:
         self.objective, self.accelerated = objective, accelerated
         use_hals = accelerated and Hals.applies(objective)
         self.safe: Step = Hals(objective) if use_hals else Multiplicative(objective, bold=accelerated)
-        self._daring = Scaled(objective) if accelerated and Scaled.applies(objective) else None
+        self._scaled = Scaled(objective) if accelerated and Scaled.applies(objective) else None
+        self._rehearsals = rehearsals(objective) if use_hals else 0
 
     def relaxed(self, caution: int, n_iter: int) -> int:
         """The caution to begin this sweep with: now and then, one less than the last sweep needed."""
-        due = n_iter in _SECOND_CHANCES if self._daring and caution == 1 else n_iter % _PROBATION == 0
+        if self._rehearsals and n_iter <= _FIRST_REHEARSAL:
+            return int(n_iter < _FIRST_REHEARSAL)
+        due = n_iter in _SECOND_CHANCES if self._scaled and caution == 1 else n_iter % _PROBATION == 0
         return max(caution - due, 0) if self.accelerated else 0
 
     def attempt(
@@ -56,9 +65,10 @@ class Sweeper:
         return landed, self.objective.at(ahead, going_on)
 
     def move(self, departure: Departure, caution: int) -> tuple[Factors, Factors]:
-        """The factors after the sweep, and after its leap. The guard's first resort is the safe step."""
-        step = self._daring if self._daring and not caution else self.safe
-        landed = self._land(step, departure, max(caution - bool(self._daring), 0))
+        """The factors after the sweep, and after its leap."""
+        step, rehearsed = (self.safe, 0) if caution else (self._scaled or self.safe, self._rehearsals)
+        halvings = max(caution - bool(self._scaled or self._rehearsals), 0)
+        landed = self._land(step, departure, halvings, rehearsed)
         if departure.momentum is None:
             return landed, landed
         ahead = list(landed)
@@ -68,11 +78,16 @@ class Sweeper:
             ahead[mode] = Factor(values, new.units)
         return landed, ahead
 
-    def _land(self, step: Step, departure: Departure, caution: int) -> Factors:
+    def _land(self, step: Step, departure: Departure, halvings: int, rehearsed: int) -> Factors:
         objective, factors, sums = self.objective, list(departure.factors), departure.first_sums
-        for position, mode in enumerate(step.order):
-            if sums is None or position > 0:
+        stand_ins = []
+        for mode in objective.free_modes:
+            if sums is None or mode != objective.free_modes[0]:
                 sums = objective.sums(factors, mode)
             parts, bounds = departure.parts(factors, mode), objective.bounds(factors, mode)
-            factors[mode] = Factor(step(factors, mode, sums, parts, bounds, caution), factors[mode].units)
+            factors[mode] = Factor(step(factors, mode, sums, parts, bounds, halvings), factors[mode].units)
+            if rehearsed:
+                stand_ins.append(StandIn(objective, list(factors), mode, sums.numerator))
+        for stand_in in stand_ins * rehearsed:
+            factors[stand_in.mode] = stand_in.step(factors)
         return factors
