@@ -9,15 +9,18 @@ from nnfactor.data.dense import Dense
 from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.recording import Recording
+from nnfactor.kernels.threads import available_threads
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.penalties import Part
+from nnfactor.solve.rehearsal import rehearsals
 from nnfactor.solve.sweep import Departure, Sweeper
 
 # With larger factors, copying them into a recording and out again costs more than the Python that it saves.
 _MOST_BYTES = 2**18
-# Multiply-adds in a pass. Past the first, Python's share is too small for the memory that a recording holds.
-# Past the second, a least-squares tensor would lose more by the one pass that it cannot share between sweeps.
-_SHORT_PASS, _CHEAP_PASS = 2**24, 2**21
+# Multiply-adds in a pass, for each thread. Past this, Python's share is not worth a recording's memory.
+_SHORT_PASS = 2**23
+# Past this in all, a least-squares tensor would lose more by the pass that it cannot share between sweeps.
+_CHEAP_PASS = 2**21
 
 
 class RecordedSweeper(Sweeper):
@@ -27,12 +30,14 @@ class RecordedSweeper(Sweeper):
 
     @staticmethod
     def applies(objective: Objective) -> bool:
-        """A raw penalty's terms change within a sweep, and sparse passes have arithmetic in NumPy."""
+        """Raw penalties, rehearsals and sparse passes all compute in NumPy in the midst of a sweep."""
         data, rank = objective.data, objective.rank
-        if objective.raw or not isinstance(data.storage, Dense):
+        if objective.raw or rehearsals(objective) or not isinstance(data.storage, Dense):
             return False
         shares_passes = objective.by_grams and len(data.shape) > 2
-        if math.prod(data.shape) * rank > (_CHEAP_PASS if shares_passes else _SHORT_PASS):
+        if math.prod(data.shape) * rank > (
+            _CHEAP_PASS if shares_passes else _SHORT_PASS * available_threads()
+        ):
             return False
         held = rank * (sum(data.shape) + rank) + data.storage.workspace(rank)
         return held * data.dtype.itemsize <= _MOST_BYTES

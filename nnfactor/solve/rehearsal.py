@@ -6,6 +6,7 @@ on that span. Only Gram matrices enter. It is not sure to descend, but it halves
 """
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from nnfactor.data.factor import Factor, Factors, other_gram
 from nnfactor.kernels.arithmetic import plus, times
 from nnfactor.kernels.factors import cross_gram, mixed
 from nnfactor.kernels.hals import hals_step
-from nnfactor.kernels.recording import in_numpy
+from nnfactor.kernels.recording import Recording
 from nnfactor.solve.objective import Objective
 
 # With fewer, the factors are so large that the copies held here would show in the memory.
-_FEWEST, _MOST, _REPEATS = 4, 6, 8
+_FEWEST, _MOST, _REPEATS = 4, 8, 6
 # The Python around one step, in multiply-adds.
 _STEP_OVERHEAD = 2_000_000
 
@@ -38,7 +39,8 @@ class StandIn:
     def __init__(self, objective: Objective, factors: Factors, mode: int, product: np.ndarray) -> None:
         self._objective, self._factors, self.mode, self._product = objective, factors, mode, product
         own, self._gram = factors[mode].values, other_gram(factors, mode)
-        (inverse,) = in_numpy(_inverse, self._gram, objective.rounding)
+        # With a ridge, as components may be alike or dead.
+        inverse = np.linalg.inv(self._gram + np.diag(objective.rounding**0.5 * self._gram.diagonal() + 1e-30))
         self._projection = plus(own, mixed(inverse, plus(product, mixed(self._gram, own), -1.0)))
 
     def step(self, factors: Factors) -> Factor:
@@ -53,6 +55,19 @@ class StandIn:
         return Factor(hals_step(own.values, target, other_gram(factors, mode), _REPEATS, bounds), own.units)
 
 
-def _inverse(gram: np.ndarray, rounding: float) -> tuple[np.ndarray]:
-    """With a ridge, as components may be alike or dead."""
-    return (np.linalg.inv(gram + np.diag(np.sqrt(rounding) * gram.diagonal() + 1e-30)),)
+def rehearse(landed: Factors, stand_ins: Sequence[StandIn], count: int) -> Factors:
+    """The factors after `count` more sweeps. Python takes the first, and the others replay it."""
+    start = [Factor(factor.values.copy(), factor.units) for factor in landed]
+
+    def sweep() -> Factors:
+        factors = list(start)
+        for stand_in in stand_ins:
+            factors[stand_in.mode] = stand_in.step(factors)
+        return factors
+
+    recording = Recording(sweep)
+    for _ in range(count - 1):
+        for before, after in zip(start, recording.result, strict=True):
+            before.values[...] = after.values
+        recording.replay()
+    return recording.result

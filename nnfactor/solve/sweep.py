@@ -11,7 +11,7 @@ from nnfactor.data.storage import Sums
 from nnfactor.kernels.update import leap
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.penalties import Part
-from nnfactor.solve.rehearsal import StandIn, rehearsals
+from nnfactor.solve.rehearsal import StandIn, rehearsals, rehearse
 from nnfactor.solve.steps import Hals, Multiplicative, Scaled, Step
 
 # After this many sweeps, a halved step is doubled again.
@@ -88,6 +88,4 @@ class Sweeper:
             factors[mode] = Factor(step(factors, mode, sums, parts, bounds, halvings), factors[mode].units)
             if rehearsed:
                 stand_ins.append(StandIn(objective, list(factors), mode, sums.numerator))
-        for stand_in in stand_ins * rehearsed:
-            factors[stand_in.mode] = stand_in.step(factors)
-        return factors
+        return rehearse(factors, stand_ins, rehearsed) if rehearsed else factors
