@@ -26,6 +26,9 @@ _LIBRARIES = (
     *("scikit-learn", "torch", "torchnmf", "tensorly", "pyttb", "pyplanc"),
 )
 
+# After a call, a library's idle threads spin for about this long, and hold up the next library's.
+SPIN_SECONDS = 0.15
+
 
 @dataclass(frozen=True)
 class Options:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from typing import Any
 
 import nnfactor
@@ -9,7 +10,7 @@ from benchmarks.cases import Case
 from benchmarks.inputs import Task
 from benchmarks.loss import neutral_loss
 from benchmarks.peers import Factors, Peer, weighted
-from benchmarks.report import median_seconds
+from benchmarks.report import SPIN_SECONDS, median_seconds
 from benchmarks.trajectory import MARGIN, Point, Trajectory
 
 
@@ -50,6 +51,7 @@ def run_ours(task: Task, start: Factors, target: float, threads: int) -> Traject
     def probe(sweeps: int) -> Point:
         call = functools.partial(fit, task, threads, init=start, max_iter=sweeps, tol=0, progress=False)
         loss = neutral_loss(task.data, weighted(*call()), task.beta)
+        time.sleep(SPIN_SECONDS)
         return Point(median_seconds(call, budget=0, least=3 if loss <= target else 1), loss)
 
     return Trajectory(max(fit(task, threads, init=start, callback=arrived, progress=False).n_iter, 1), probe)

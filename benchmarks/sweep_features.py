@@ -2,7 +2,6 @@
 
 import functools
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -24,8 +23,6 @@ _HARD_BATCHES = {
     "float32": ((900, 500), 12, functools.partial(inputs.noisy, dtype=np.float32)),
     "sparse": ((4000, 3000), 20, functools.partial(inputs.counts, draws=240_000)),
 }
-# After a call, a library's idle threads spin for about this long, and hold up the next library's.
-_SPIN_SECONDS = 0.15
 
 
 def features(options: Options) -> Iterator[Row]:
@@ -42,12 +39,7 @@ def features(options: Options) -> Iterator[Row]:
 
 
 def _both(ours: Callable[[], Any], theirs: Callable[[], Any]) -> tuple[float, float]:
-    return _settled_seconds(ours), _settled_seconds(theirs)
-
-
-def _settled_seconds(call: Callable[[], Any]) -> float:
-    time.sleep(_SPIN_SECONDS)
-    return warm_seconds(call)
+    return warm_seconds(ours), warm_seconds(theirs)
 
 
 def _hard_batch(draw: Any, shape: tuple[int, int], rank: int, name: str, threads: int) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from benchmarks import inputs
 from benchmarks.inputs import Task
 from benchmarks.loss import expand, khatri_rao, neutral_loss
 from benchmarks.peers import PEERS, Factors, Peer
-from benchmarks.report import Options, median_seconds
+from benchmarks.report import SPIN_SECONDS, Options, median_seconds
 from benchmarks.runners import run_ours
 from benchmarks.third_party import OwnKL, OwnRidge
 from benchmarks.trajectory import MARGIN, Recorder
@@ -132,12 +133,14 @@ def _same_sweeps(
 
 
 def warm_seconds(call: Callable[[], Any]) -> float:
+    time.sleep(SPIN_SECONDS)
     call()
     return median_seconds(call, 0.05, 1)
 
 
 def _peer_seconds(peer: Peer, task: Task, options: Options) -> tuple[float, Factors]:
     times: list[float] = []
+    time.sleep(SPIN_SECONDS)
     while sum(times) < 0.05:
         seconds, factors = peer.run(task, task.start(0), SWEEPS, options.threads).sweeps[-1]
         times.append(seconds)

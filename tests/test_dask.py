@@ -53,9 +53,9 @@ def test_any_chunks_give_the_products_of_the_unfolding(grid, convert):
     values, arrays = rng.random(shape).round(), [rng.random((3, size)) for size in shape]
     storage, rule = Input(chunks_of(values, convert, chunks)).storage(None, 3), Rule(None, FLOAT)
     others = [item for m, array in enumerate(arrays) if m != mode for item in (array, [9, m])]
-    sums = storage.sums(rule, [Factor(array) for array in arrays], mode, True)
+    sums = storage.sums(rule, factors := [Factor(array) for array in arrays], mode, False)
     np.testing.assert_allclose(sums.numerator, np.einsum(values, range(len(shape)), *others, [9, mode]))
-    assert sums.loss == pytest.approx(values.sum() / 2)
+    assert storage.loss(rule, factors) == pytest.approx(values.sum() / 2)
     unfolding = np.moveaxis(values, mode, 0).reshape(shape[mode], -1)
     expected = arrays[mode] @ unfolding @ unfolding.T
     np.testing.assert_allclose(storage.gram_times(rule, mode, arrays[mode]), expected)

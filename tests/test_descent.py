@@ -89,3 +89,12 @@ def test_the_guard_holds_a_generator_without_degrees(solver):
     assert (np.diff(values) <= 1e-9 * values[0]).all()
     assert fit.loss == pytest.approx(values[-1], rel=1e-8)
     assert fit.loss < values[0] / 2
+
+
+@pytest.mark.parametrize("shape", [(12, 5, 4), (12, 40, 3), (12, 3, 40), (12, 3, 4, 3)])
+def test_a_tensor_from_its_singular_vectors(shape):
+    data = low_rank(shape, 4, noise=0.4)
+    for order in "CF":
+        assert_descends(np.asarray(data, order=order), init="svd")
+        first = factorize(np.asarray(data, order=order), 3, init="svd", max_iter=1, tol=0)
+        assert first.loss < ((data - data.mean()) ** 2).sum() / 2

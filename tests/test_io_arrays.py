@@ -114,7 +114,7 @@ def test_sparse_files_stay_sparse(tmp_path, name, save):
 def market(path, field, value, layout="coordinate"):
     cells = f"1 2 2\n1 1 3\n1 2 {value}" if layout == "coordinate" else f"1 2\n3\n{value}"
     content = f"%%MatrixMarket matrix {layout} {field} general\n% 1,5 is an integer?\n{cells}\n".encode()
-    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+    path.write_bytes(gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
     return path
 
 

@@ -83,9 +83,9 @@ def test_blocks_give_the_products_of_the_unfolding(cut, budget):
     storage = Chunked(shape, tiling.tile(shape, block), lambda place: Dense(values[place]))
     rule, unfolding = Rule(None, FLOAT), np.moveaxis(values, mode, 0).reshape(shape[mode], -1)
     others = [item for m, array in enumerate(arrays) if m != mode for item in (array, [9, m])]
-    sums = storage.sums(rule, [Factor(array) for array in arrays], mode, True)
+    sums = storage.sums(rule, factors := [Factor(array) for array in arrays], mode, False)
     np.testing.assert_allclose(sums.numerator, np.einsum(values, range(len(shape)), *others, [9, mode]))
-    assert sums.loss == pytest.approx((values**2).sum() / 2)
+    assert storage.loss(rule, factors) == pytest.approx((values**2).sum() / 2)
     fibers = arrays[mode] @ unfolding
     np.testing.assert_allclose(storage.project(rule, mode, arrays[mode]), fibers)
     np.testing.assert_allclose(storage.expand(rule, mode, fibers), fibers @ unfolding.T)

@@ -80,15 +80,25 @@ class Dense:
         )
 
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
-        return self._sums(rule, factors, mode, with_loss)[0]
-
-    def sample_sums(self, rule: Rule, factors: Factors) -> tuple[Sums, np.ndarray]:
-        sums, losses = self._sums(rule, factors, 0, True)
-        return sums, losses.sum(axis=0)
+        along_rows = mode in self._groups[0]
+        own, other = self._groups if along_rows else self._groups[::-1]
+        near, far = ([factors[m].values for m in group] for group in (own, other))
+        if rule.divergence is None:
+            return Sums(_contract(self._product(rule, own, far), near, own.index(mode))[0], None, 0.0)
+        constant = rule.denominator if self.survey.complete else None
+        left, right = map(khatri_rao, (near, far) if along_rows else (far, near))
+        terms, losses = self._pass(rule, left, right, along_rows, 2 if constant is None else 1, with_loss)
+        terms, loss = _contract(terms, near, own.index(mode)), total((1.0, losses)) if with_loss else 0.0
+        if constant is None:
+            return Sums(terms[0], terms[1], loss)
+        return Sums(terms[0], times(other_sums(factors, mode), constant, rule.dtype)[:, None], loss)
 
     def loss(self, rule: Rule, factors: Factors) -> float:
+        return float(self.row_losses(rule, factors).sum())
+
+    def row_losses(self, rule: Rule, factors: Factors) -> np.ndarray:
         left, right = (khatri_rao([factors[mode].values for mode in group]) for group in self._groups)
-        return float(self._pass(rule, left, right, True, 0, True)[1].sum())
+        return self._pass(rule, left, right, True, 0, True)[1].sum(axis=0)
 
     @property
     def cells(self) -> Cells:
@@ -115,37 +125,20 @@ class Dense:
             done += width
         return total
 
-    def _sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> tuple[Sums, np.ndarray]:
-        along_rows = mode in self._groups[0]
-        own, other = self._groups if along_rows else self._groups[::-1]
-        constant = rule.denominator if self.survey.complete else None
-        outputs = 2 if rule.divergence and constant is None else 1
-        arrays, shared = [factors[m].values for m in other], rule.divergence is None and len(own) > 1
-        if shared and not with_loss and (sums := self._recall(rule, own, arrays)) is not None:
-            losses = np.zeros(0)
-        else:
-            far = khatri_rao(arrays)
-            near = khatri_rao([factors[m].values for m in own]) if rule.divergence else far
-            left, right = (near, far) if along_rows else (far, near)
-            sums, losses = self._pass(rule, left, right, along_rows, outputs, with_loss)
-            if shared:
-                self._products[threading.get_ident()] = _Product(journal.get(), rule, own, arrays, sums)
-        sums = _contract(sums, [factors[m].values for m in own], own.index(mode))
-        denominator = sums[1] if outputs == 2 else None
-        if constant is not None:
-            denominator = times(other_sums(factors, mode), constant, rule.dtype)[:, None]
-        return Sums(sums[0], denominator, total((1.0, losses)) if with_loss else 0.0), losses
-
-    def _recall(self, rule: Rule, group: tuple[int, ...], arrays: list[np.ndarray]) -> np.ndarray | None:
-        """The last pass for this group, if the other group's factors are still the same."""
+    def _product(self, rule: Rule, group: tuple[int, ...], others: list[np.ndarray]) -> np.ndarray:
+        """A pass without a model, or the last one for this group if the `others` are still the same."""
         # A block of a larger array gets new copies for every pass. In a recording, equal arrays may yet part.
         calls = journal.get()
         same = np.array_equal if calls is None else operator.is_
         for last in list(self._products.values()):
             alike = last.journal is calls and (last.rule, last.group) == (rule, group)
-            if alike and all(map(same, last.others, arrays)):
+            if alike and all(map(same, last.others, others)):
                 return last.sums
-        return None
+        far = khatri_rao(others)
+        sums = self._pass(rule, far, far, group == self._groups[0], 1, False)[0]
+        if len(group) > 1:
+            self._products[threading.get_ident()] = _Product(calls, rule, group, others, sums)
+        return sums
 
     def _pass(
         self, rule: Rule, left: np.ndarray, right: np.ndarray, along_rows: bool, outputs: int, with_loss: bool

@@ -87,6 +87,13 @@ class Data:
         return self.cells * float(self.typical_cell_loss(np.array([self.mean]))[0])
 
     @functools.cached_property
+    def energy(self) -> float:
+        """Half the sum of the cells' squares. It takes a pass."""
+        return self.storage.loss(
+            self._linear, [Factor(np.ones((1, size), self.dtype)) for size in self.shape]
+        )
+
+    @functools.cached_property
     def contrast(self) -> float:
         """The cells' mean square over their squared mean: near 1 for faces, in the thousands for audio.
 
@@ -95,9 +102,7 @@ class Data:
         filled = math.prod(
             weights[totals > 0].sum() / weights.sum() for totals, weights in self.survey.slices
         )
-        flat = [Factor(np.ones((1, size), self.dtype)) for size in self.shape]
-        energy = float(self.products(flat, 0, with_energy=True).loss)
-        return max(1.0, float(2 * energy / self.cells / self.mean**2 * filled))
+        return max(1.0, float(2 * self.energy / self.cells / self.mean**2 * filled))
 
     @property
     def spread(self) -> float:
@@ -127,9 +132,9 @@ class Data:
     def loss(self, factors: Factors) -> float:
         return self.storage.loss(self.rule, factors)
 
-    def products(self, factors: Factors, mode: int, with_energy: bool = False) -> Sums:
-        """The unfolding times the other modes' Khatri-Rao product. Its loss is half the data's square sum."""
-        return self.storage.sums(self._linear, factors, mode, with_energy)
+    def products(self, factors: Factors, mode: int) -> Sums:
+        """The unfolding times the other modes' Khatri-Rao product."""
+        return self.storage.sums(self._linear, factors, mode, with_loss=False)
 
     def gram_times(self, mode: int, factor: np.ndarray) -> np.ndarray:
         """(factor @ X) @ X.T for a (rank, size) array, with missing and negative cells as zero."""

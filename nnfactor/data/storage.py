@@ -77,7 +77,7 @@ class Storage(Protocol):
         """Made on first use. A block of a larger array is given the whole array's, without its `slices`."""
 
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
-        """The rule's terms times the Khatri-Rao product of the other modes' factors."""
+        """The rule's terms times the other modes' Khatri-Rao product. Only a divergence gives a loss."""
 
     def loss(self, rule: Rule, factors: Factors) -> float:
         """The rule's loss alone."""

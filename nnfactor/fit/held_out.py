@@ -77,7 +77,7 @@ class Split:
         # With each cell as a sample of its own, the kernels give its loss under any divergence.
         block = Dense(values[:, None], by_sample=True)
         cells = Data(block, self.training.divergence, values.dtype, scale)
-        _, losses = block.sample_sums(cells.rule, [Factor(model[None]), Factor(np.ones((1, 1)))])
+        losses = block.row_losses(cells.rule, [Factor(model[None]), Factor(np.ones((1, 1)))])
         return losses * cells.loss_unit
 
 

@@ -41,6 +41,8 @@ def impute(fit: Factorization, data: Any, mask: Any) -> Any:
     given, factors = new_data(fit, data, mask, None)
     arguments.check_memory(3 * math.prod(given.shape) * given.dtype.itemsize, "the imputed array")
     values, observed = given.dense()
+    if observed.all():
+        return with_values(data, values.astype(given.dtype))
     if given.shape == fit.shape and _is_training_data(fit, given, factors):
         factors[fit.sample_mode] = factors[fit.sample_mode] * fit.weights
     else:

@@ -56,7 +56,7 @@ class Objective:
         self._offset = data.eps * data.typical_loss if penalties and not self.raw else 0.0
         # Raw penalties may shrink a component in every mode, and a floor on its share would hold them up.
         self._least_sums = 1e-3 / rank if self.raw else 1e-30
-        self._energy: float | None = None
+        self._energy = data.energy if self.by_grams else 0.0
         self._floors = [data.eps * means for means in data.slice_means]
         self._ceilings = [self._ceiling(mode) for mode in range(len(fixed))]
 
@@ -71,8 +71,7 @@ class Objective:
         mode = self.free_modes[0]
         if not self.by_grams:
             return self.data.terms(factors, mode, with_loss=True)
-        numerator, _, energy = self.data.products(factors, mode, with_energy=self._energy is None)
-        self._energy = self._energy or float(energy)
+        numerator = self.data.products(factors, mode).numerator
         overlaps, squares = row_dots(factors[mode].values, numerator), other_gram(factors, None)
         return Sums(numerator, None, total((-1.0, overlaps), (0.5, squares), start=self._energy))
 
@@ -107,7 +106,7 @@ class Objective:
 
     def noise(self, point: Point) -> float:
         """The rise that rounding alone may show."""
-        return self.rounding * (4 * (self.size(point) + (self._energy or 0)) + self.data.typical_loss)
+        return self.rounding * (4 * (self.size(point) + self._energy) + self.data.typical_loss)
 
     def size(self, point: Point) -> float:
         """What a gain is large or small against."""

@@ -44,7 +44,8 @@ def _completed(data: Data, lead: int, vectors: np.ndarray, rng: np.random.Genera
             product = data.products([Factor(array) for array in arrays], mode).numerator
             lengths = np.sqrt(np.maximum(row_dots(product, product), 1e-300))
             arrays[mode] = np.divide(product, lengths[:, None], out=product, casting="same_kind")
-    return arrays
+    # A tensor's storage remembers the factors of its last pass, so those must not be changed.
+    return arrays if matrix else [array.copy() for array in arrays]
 
 
 def _leading_vectors(
