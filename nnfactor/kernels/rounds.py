@@ -23,7 +23,7 @@ def workspace(factor: np.ndarray, workers: int, arrays: int) -> tuple[np.ndarray
     return np.empty((workers, rank, rank), dtype), blocks
 
 
-@helper(forceinline=True)
+@helper(inline="always")
 def block_width(blocks: np.ndarray) -> int:
     return blocks.shape[3] - PADDING // blocks.itemsize
 
@@ -34,7 +34,7 @@ def step_size(gram: np.ndarray, k: int, fixed: int) -> float:
     return 1 / gram[k, k] if k >= fixed and gram[k, k] > 1e-36 else 0.0
 
 
-@helper(forceinline=True)
+@helper(inline="always")
 def fill_slopes(slopes: np.ndarray, gram: np.ndarray, fixed: int, damping: float) -> None:
     """Each row of -gram, times its step size. `damping` adds that share to the diagonal."""
     for k in range(len(gram)):
@@ -44,7 +44,7 @@ def fill_slopes(slopes: np.ndarray, gram: np.ndarray, fixed: int, damping: float
         slopes[k, k] *= 1 + damping
 
 
-@helper(forceinline=True)
+@helper(inline="always")
 def rounds(
     values: np.ndarray, wanted: np.ndarray, floors: np.ndarray, slopes: np.ndarray, count: int, repeats: int
 ) -> None:
