@@ -84,7 +84,7 @@ class Data:
     @functools.cached_property
     def typical_loss(self) -> float:
         """What a small loss is small against."""
-        return self.cells * float(self.typical_cell_loss(np.array([self.mean]))[0])
+        return self.cells * self.typical_cell_loss(self.mean)
 
     @functools.cached_property
     def energy(self) -> float:
@@ -109,13 +109,14 @@ class Data:
         """The share of `typical_loss` that is left for data that vary little about their mean."""
         return min(1.0, max(4 * (self.contrast - 1), float(np.finfo(self.dtype).eps)))
 
-    def typical_cell_loss(self, models: np.ndarray) -> np.ndarray:
-        """The loss of a cell that is half as much again as each of these models."""
+    def typical_cell_loss(self, model: float) -> float:
+        """The loss of a cell that is half as much again as this model."""
         value, parameters = self.divergence.value, self.divergence.parameters
+        y = np.float64(model)  # It overflows to infinity, where a Python float would raise.
         if self.divergence.homogeneity is not None:
-            return value(1.5, 1.0, *parameters) * models**self.divergence.homogeneity
+            return float(value(1.5, 1.0, *parameters) * y**self.divergence.homogeneity)
         with np.errstate(all="ignore"):
-            return np.nan_to_num([value(1.5 * model, model, *parameters) for model in models], posinf=0)
+            return float(np.nan_to_num(value(1.5 * y, y, *parameters), posinf=0))
 
     def terms(self, factors: Factors, mode: int, with_loss: bool = False) -> Sums:
         """The divergence's numerator and denominator for `mode`."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnfactor.kernels.intrinsics import add_in_any_order
+from nnfactor.kernels.arithmetic import dot
 from nnfactor.kernels.jit import helper
 from nnfactor.kernels.prior import RowPrior, add_prior_gradient, add_prior_hessian
 from nnfactor.kernels.quadratic import minimize
@@ -212,7 +212,7 @@ def _aim(
         diagonal = (1 + _RIDGE) * hessian[i, i] + damping
         model[i, i], packed[i] = 1.0 if diagonal == 0 else diagonal, point[k]
     for i in range(size):
-        target[i] = _dot(model[i], packed, size) - gradient[chosen[i]]
+        target[i] = dot(packed[:size], model[i]) - gradient[chosen[i]]
     for i in range(size):
         packed[i] = goal[chosen[i]]
     slope = 0.0 if minimize(model, target, packed, size, matrices[3], indices[1]) else math.nan
@@ -224,16 +224,8 @@ def _aim(
         slope += gradient[k] * packed[i]
         gentle &= 2 * goal[k] >= point[k]
     for i in range(size):
-        curvature += packed[i] * _dot(model[i], packed, size)
+        curvature += packed[i] * dot(packed[:size], model[i])
     return slope, curvature, gentle
-
-
-@helper
-def _dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
-    total = 0.0
-    for i in range(size):
-        total = add_in_any_order(total, left[i] * right[i])
-    return total
 
 
 @helper

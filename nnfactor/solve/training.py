@@ -59,7 +59,7 @@ class Training:
     def prior(self, data: Data) -> RowPrior:
         """In the solver's units, and as strong as in a fit that has reached the training loss."""
         pull, power, rates = self.unit_prior
-        loss = self.cell_loss + _LEAST_LOSS * float(data.typical_cell_loss(np.ones(1))[0])
+        loss = self.cell_loss + _LEAST_LOSS * data.typical_cell_loss(1.0)
         return RowPrior(pull * loss, power, rates * data.scale.unit)
 
 
