@@ -192,57 +192,6 @@ def test_a_component_that_it_switches_off_is_no_fault_of_the_start():
     assert "another start" not in repr(fit) and fit.objective < 1.001 * others.objective
 
 
-@pytest.mark.parametrize("kind", ["dense", "stored", "dask"])
-@pytest.mark.parametrize("name", ["frobenius", "kl"])
-def test_cells_of_tiny_weight_count_as_missing(name, kind):
-    data, weights, mask = COUNTS, np.where(SEEN, 1, 1e-9), None
-    if kind == "stored":
-        data, mask = stored(COUNTS, SEEN | seen_cells(SEEN.shape, 0.7, seed=2)), "stored"
-    if kind == "dask":
-        data = pytest.importorskip("dask.array").from_array(data, (35, 25))
-    options = {"divergence": name, "mask": mask, "cell_weights": weights}
-    short = {"divergence": name, "shrinkage": 3, "max_iter": 10, "tol": 0}
-    assert_allclose(factorize(data, 3, **options | short).history, factorize(HOLED, 3, **short).history, 1e-4)
-    if kind != "dask":
-        model = model_of(factorize(data, 3, **options))
-        assert error(model, COUNTS, ~SEEN) < error(COUNTS[SEEN].mean(), COUNTS, ~SEEN)
-
-
-def test_a_few_rows_whose_cells_mostly_have_tiny_weights():
-    seen = np.ones(RATINGS.shape, bool)
-    seen[:40] = np.random.default_rng(0).random((40, RATINGS.shape[1])).argsort(axis=1) < 12
-    fit = factorize(RATINGS, 10, cell_weights=np.where(seen, 1, 1e-9))
-    by_columns = error(RATINGS.mean(axis=0), RATINGS[:40], ~seen[:40])
-    assert fit.thin and error(model_of(fit)[:40], RATINGS[:40], ~seen[:40]) < by_columns
-
-
-UNEVEN = {
-    "uniform": lambda u: u,
-    "four decades": lambda u: 1e4**u,
-    "inverse squares": lambda u: u**-2,
-    "light rows": lambda u: np.where(u[:, :1] < 0.8, 1e-9, 1),
-    "rows times columns": lambda u: 1e6 ** u[:, :1] * 1e3 ** u[:1],
-    "pinned cells": lambda u: np.where(u < 0.005, 1e9, 1),
-}
-
-
-@pytest.mark.parametrize("kind", UNEVEN)
-def test_ordinary_uneven_weights_get_the_plain_fit(kind):
-    weights = UNEVEN[kind](np.random.default_rng(3).random(COUNTS.shape))
-    assert factorize(COUNTS, 3, cell_weights=weights, max_iter=2, tol=0).shrinkage == 0
-
-
-def test_tiny_weights_in_new_samples_and_in_select_rank():
-    fit, weights = factorize(HOLED, 3), np.where(SEEN, 1, 1e-9)
-    assert_allclose(fit.transform(COUNTS, cell_weights=weights), fit.transform(HOLED), rtol=1e-3)
-    fit, new = factorize(RATINGS[:300], 10, tol=1e-3), RATINGS[300:320]
-    seen = np.random.default_rng(0).random(new.shape).argsort(axis=1) < 12
-    found = fit.transform(new, cell_weights=np.where(seen, 1, 1e-9))
-    assert_allclose(found, fit.transform(new, mask=seen), rtol=1e-3)
-    scan = select_rank(COUNTS, [1, 5], cell_weights=weights, n_init=1)
-    assert scan.table["held_out_loss"][1] < 1.2 * scan.table["held_out_loss"][0]
-
-
 @pytest.mark.parametrize("data", [HOLED, COUNTS])
 def test_the_prior_follows_factors_edited_in_place(data):
     fit, new = factorize(data, 3), np.where(np.arange(40) < 4, COUNTS[:5], np.nan)

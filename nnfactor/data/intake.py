@@ -1,5 +1,6 @@
 """Chooses the storage for whatever array a user passes. Nothing of theirs is ever written to."""
 
+import copy
 import functools
 import itertools
 import math
@@ -14,7 +15,7 @@ from nnfactor.data.coordinates import dense_part, loaded, sliceable, sparse_stor
 from nnfactor.data.dense import Dense
 from nnfactor.data.names import Axis, companion_values, separate_names
 from nnfactor.data.scheduled import Scheduled, map_slabs
-from nnfactor.data.sparse import Sparse
+from nnfactor.data.sparse import Sparse, stays_sparse
 from nnfactor.data.storage import Block, Local, Storage
 from nnfactor.data.tiling import Place, block_shape, tile
 from nnfactor.plugin import Divergence
@@ -33,6 +34,8 @@ class Input:
         checks.check_shape(self.shape, "the data")
         self.dtype = checks.working_dtype(self.array.dtype)
         self.sparse = checks.is_sparse(self.array)
+        self.cells: Sparse | None = None
+        """The sparse data's storage, once it has been read."""
         self.stored_only = isinstance(mask, str)
         if self.stored_only and mask != "stored":
             raise ValueError(f'mask must be an array or "stored", not {mask!r}')
@@ -65,7 +68,15 @@ class Input:
 
     def sparse_cells(self, divergence: Divergence | None) -> Sparse | None:
         """Sparse data as sparse storage, or None where their zeros have to be visited."""
-        return sparse_storage(self.array, self.mask, self.weights, self.stored_only, divergence)
+        if self.cells is None or not (self.cells.stored_only or stays_sparse(divergence)):
+            self.cells = sparse_storage(self.array, self.mask, self.weights, self.stored_only, divergence)
+        return self.cells
+
+    def with_cells(self, cells: Sparse) -> "Input":
+        """The same sparse input, with other cells in place of those that it would read."""
+        other = copy.copy(self)
+        other.cells = cells
+        return other
 
     def dense(self) -> tuple[np.ndarray, np.ndarray]:
         """All the values as one dense array, and where they are observed."""

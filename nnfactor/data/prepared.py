@@ -47,7 +47,8 @@ class Data:
         if signed and scale is None:
             check_negatives(survey, divergence)
         signed = signed and divergence.domain == "real"
-        self.nonzeros = size - survey.missing - survey.zeros
+        self.observed = size - survey.missing
+        self.nonzeros = self.observed - survey.zeros
         self.all_zero = total == 0
         mean = total / weight if total else 1.0
         self.scale = scale or _choose_scale(survey, mean, divergence, dtype)

@@ -16,7 +16,6 @@ from nnfactor.fit.request import check_request
 from nnfactor.fit.several import Starts, Sweep, peek_seed
 from nnfactor.fit.stability import best_of
 from nnfactor.fit.tuning import choose_shrinkage
-from nnfactor.fit.weighty import weighty_share
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.plugin import Divergence
 from nnfactor.result.factorization import Factorization
@@ -134,7 +133,7 @@ def factorize(
         if checkpoint is not None:
             seeds = {"n_init": n_init, "random_state": None if random_state is None else peek_seed(rng)}
             keeper = stack.enter_context(Checkpoint(checkpoint, prepared, {**request.settings, **seeds}))
-        problem = request.problem(prepared, weighty_share(request, prepared))
+        problem = request.problem(prepared)
         show = stack.enter_context(bar).show
         saved = keeper.shrinkage if keeper else None
         strength = choose_shrinkage(problem, show) if saved is None else saved

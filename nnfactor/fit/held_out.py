@@ -17,11 +17,9 @@ from nnfactor.data.factor import Factor
 from nnfactor.data.intake import Input
 from nnfactor.data.prepared import Data
 from nnfactor.data.sparse import Sparse
-from nnfactor.data.storage import Storage
 from nnfactor.data.stored import Coordinates, cell_numbers, joined, picked
 from nnfactor.data.tiling import Place, block_shape, shape_of, tile
 from nnfactor.result.factorization import Factorization
-from nnfactor.solve.exposure import observed_cells
 from nnfactor.solve.finish import Model
 from nnfactor.solve.problem import Problem
 
@@ -52,14 +50,13 @@ class Split:
     """`data`, which was prepared from `given`, as `training` data and about `share` of held-out cells."""
 
     def __init__(self, given: Input, data: Data, rank: int, share: float, rng: np.random.Generator) -> None:
-        draw, self.given = _Draw(data.shape, rng), given
-        """What `training` was prepared from, unless its storage is sparse and needs no reading."""
-        stored = data.storage if isinstance(data.storage, Sparse) else None
-        if stored := stored or (given.sparse_cells(data.divergence) if given.sparse else None):
-            storage, strata = _split_sparse(stored, draw, share, rng)
+        draw = _Draw(data.shape, rng)
+        if given.sparse and (stored := given.sparse_cells(data.divergence)):
+            cells, strata = _split_sparse(stored, draw, share, rng)
+            self.given = given.with_cells(cells)
         else:
-            self.given, strata = _split_dense(given, draw, min(share, MOST_HELD / observed_cells(data)))
-            storage = self.given.storage(data.divergence, rank)
+            self.given, strata = _split_dense(given, draw, min(share, MOST_HELD / data.observed))
+        storage = self.given.cells or self.given.storage(data.divergence, rank)
         self.strata = [stratum for stratum in strata if len(stratum.values)]
         self.size = sum(len(stratum.values) for stratum in strata)
         self.training = Data(storage, data.divergence, data.result_dtype, data.scale)
@@ -162,7 +159,7 @@ class _TrainingMask:
 
 def _split_sparse(
     storage: Sparse, draw: _Draw, share: float, rng: np.random.Generator
-) -> tuple[Storage, list[Stratum]]:
+) -> tuple[Sparse, list[Stratum]]:
     """Held-out cells are stored as NaN, so the unstored zeros can only be held out at a lower rate.
 
     Left at that, a fit would see too many zeros and a score too few. Weights make up for it in both.

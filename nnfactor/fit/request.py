@@ -12,6 +12,7 @@ from nnfactor.data.names import Axis, check_row_order, check_same_order
 from nnfactor.data.prepared import Data
 from nnfactor.plugin import Divergence
 from nnfactor.result.factorization import Factorization
+from nnfactor.solve.counts import slice_counts
 from nnfactor.solve.problem import Problem, Run
 from nnfactor.solve.strengths import with_strengths
 
@@ -31,10 +32,10 @@ class Request:
         working = self.divergence.simplified()
         return Data(self.given.storage(working, self.settings["rank"]), working, self.given.dtype)
 
-    def problem(self, data: Data, weighty_share: float = 1.0) -> Problem:
+    def problem(self, data: Data) -> Problem:
         plain = self.settings["shrinkage"] == 0
-        problem = Problem(data, self.given, **self.settings, plain=plain, weighty_share=weighty_share)
-        return with_strengths(problem)
+        counts = [] if plain or data.survey.complete else slice_counts(data, self.given)
+        return with_strengths(Problem(data, self.given, **self.settings, plain=plain, counts=counts))
 
     def result(self, run: Run, unless_converged: str) -> Factorization:
         problem, slices = run.problem, run.problem.data.survey.slices
@@ -52,7 +53,7 @@ class Request:
             penalties=tuple(problem.placements),
             shrinkage=problem.shrinkage or 0.0,
             plain=problem.plain,
-            thin=problem.thin,
+            thin=run.thin,
             sample_mode=problem.sample_mode,
             scale="raw" if problem.raw else "auto",
             unit=problem.data.scale.unit,

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from nnfactor.fit.held_out import Split, draw_splits, is_splittable, mean_and_error
-from nnfactor.solve.exposure import is_thin
+from nnfactor.solve.counts import slice_counts
+from nnfactor.solve.exposure import is_thin, lack_much
 from nnfactor.solve.finish import Model
 from nnfactor.solve.problem import Problem, Run
 from nnfactor.solve.shrinkage import MILD
@@ -22,6 +23,8 @@ _SHORT, _LONG = (100, 1e-4), (1000, 1e-5)
 _ALIKE = 1.02
 # Below this share of a poor model's loss, trials differ by how far they have got.
 _EXACT = 1e-4
+# Where it is the weights that make the data thin, their own optimum stays unless it loses this share.
+_CLOSE = 5e-3
 # A component that peaks at this many times the largest observed cell has run wild.
 _WILD = 2.0
 _SHARE, _FEWEST_CELLS = 0.1, 100
@@ -32,8 +35,11 @@ def choose_shrinkage(problem: Problem, show: Show, splits: Sequence[Split] = ())
     data, observed = problem.data, problem.observed
     if problem.shrinkage is not None:
         return problem.shrinkage
-    complete = observed == math.prod(data.shape)
-    if data.all_zero or complete or not is_thin(data, problem.rank, problem.fixed_counts, observed):
+    if (
+        data.all_zero
+        or data.survey.complete
+        or not is_thin(problem.counts, problem.rank, problem.fixed_counts)
+    ):
         return 0.0
     if observed < _FEWEST_CELLS or not is_splittable(problem.given):
         return MILD
@@ -50,13 +56,23 @@ def choose_shrinkage(problem: Problem, show: Show, splits: Sequence[Split] = ())
 def _search(problem: Problem, splits: Sequence[Split], show: Show) -> list[float]:
     """The strength that predicts best, after 0 if that does as well."""
 
+    trainings = [
+        replace(problem, data=s.training, given=s.given, counts=slice_counts(s.training, s.given))
+        for s in splits
+    ]
+
+    # A few very heavy cells would decide alone, so the heaviest quarter of those that count weigh alike.
+    weighted = lack_much(problem.observed, problem.data.observed)
+    capped = problem.observed / problem.data.observed / 4
+
     @functools.cache
     def losses(strength: float) -> list[tuple[np.ndarray, np.ndarray]]:
-        found = []
-        for split in splits:
-            training = replace(problem, data=split.training, given=split.given)
-            found += split.losses(_trial(training, strength, _SHORT, show))
-        return found
+        models = (
+            _trial(training, strength, _LONG if weighted and not strength else _SHORT, show)
+            for training in trainings
+        )
+        found = [each for split, model in zip(splits, models, strict=True) for each in split.losses(model)]
+        return [(each, np.minimum(weights, np.quantile(weights, 1 - capped))) for each, weights in found]
 
     def score(strength: float) -> float:
         return mean_and_error(losses(strength))[0]
@@ -72,8 +88,9 @@ def _search(problem: Problem, splits: Sequence[Split], show: Show) -> list[float
     while _FIRST <= best < _STRONGEST and score(2 * best) < score(best):
         best *= 2
     data = problem.data
-    exact = _EXACT * data.spread * data.typical_loss * data.loss_unit / data.survey.slices[0][1].sum()
-    needless = bool(sum(rise_from_best(0.0)) <= (_ALIKE - 1) * score(best) + exact)
+    share = _CLOSE if weighted else _EXACT
+    slack = share * data.spread * data.typical_loss * data.loss_unit / data.survey.slices[0][1].sum()
+    needless = bool(sum(rise_from_best(0.0)) <= (_ALIKE - 1) * score(best) + slack)
     # Too weak does far more harm than too strong, so a doubt goes to the stronger.
     stronger = min(2 * best, _STRONGEST)
     rise, error = rise_from_best(stronger)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -95,5 +96,7 @@ def _training(fit: Factorization) -> Training:
     strength = 0.0 if fit.plain else fit.shrinkage or MILD
     prior = functools.partial(unit_prior, fit.weights, fit.factors, fit.sample_mode, fit.divergence, strength)
     with np.errstate(all="ignore"):  # In extreme units the loss has overflowed or vanished.
-        loss = fit.cell_loss / np.float64(fit.unit) ** (fit.divergence.homogeneity or 0)
-    return Training(fit.rank, fit.shrinkage, float(loss) if loss < np.inf else 0.0, prior)
+        loss = float(fit.cell_loss / np.float64(fit.unit) ** (fit.divergence.homogeneity or 0))
+        weight = float(fit.loss / np.float64(fit.cell_loss)) / max(math.prod(fit.shape) - fit.n_missing, 1)
+    loss, weight = loss if loss < math.inf else 0.0, weight if 0 < weight < math.inf else 1.0
+    return Training(fit.rank, fit.shrinkage, loss, weight, prior)

@@ -19,11 +19,9 @@ from nnfactor.fit.request import Request, check_request
 from nnfactor.fit.several import Starts, peek_seed
 from nnfactor.fit.stability import best_of, cophenetic_correlation
 from nnfactor.fit.tuning import choose_shrinkage
-from nnfactor.fit.weighty import weighty_share
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.result.factorization import Factorization
 from nnfactor.selection.consistency import core_consistency
-from nnfactor.solve.exposure import observed_cells
 from nnfactor.solve.problem import Problem
 
 # Held-out losses closer than this share of a poor model's differ by rounding and the stopping rule alone.
@@ -111,9 +109,8 @@ def _scan(
 ) -> tuple[dict[str, np.ndarray], int]:
     """The table and the rank that it points to. Every rank is scored on the same cells."""
     ranks, whole = np.array([request.settings["rank"] for request in requests]), requests[-1].prepare()
-    observed, rng = observed_cells(whole), np.random.default_rng([seed, 0, 1])
-    weighty = weighty_share(requests[-1], whole)
-    problems = [request.problem(whole, weighty) for request in requests]
+    observed, rng = whole.observed, np.random.default_rng([seed, 0, 1])
+    problems = [request.problem(whole) for request in requests]
     splits = draw_splits(problems[-1], share, rng, n_splits)
     if (held := sum(split.size for split in splits)) < 2 or any(split.size == observed for split in splits):
         raise ValueError(
@@ -158,9 +155,7 @@ def _score(
     losses, rows = [], []
     for number, split in enumerate(splits):
         rng, training = np.random.default_rng([seed, number, 2]), split.training
-        problem = replace(
-            request.problem(training, whole.weighty_share), given=split.given, shrinkage=strength
-        )
+        problem = replace(replace(request, given=split.given).problem(training), shrinkage=strength)
         fits = Starts(request, problem, n_init, rng).fits(bar.show)
         bar.bank(n_init * request.settings["max_iter"])
         fit = best_of(fits)

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnfactor.data.prepared import Data
 from nnfactor.data.storage import Block
+from nnfactor.solve.counts import slice_sums
 
 # In powers of two: a band's width, which float32 can hold, and how far from one a loss's terms may lie.
 _WIDTH, _RANGE = 128, 600
@@ -27,8 +28,7 @@ def bands(data: Data, samples: Block, shares: np.ndarray) -> Iterator[tuple[Data
     sizes[filled] = np.log2(totals[filled]) - np.log2(weights[filled]) - np.log2(unit)
     tied = (shares > 0) | (divergence.homogeneity is None)
     if data.rule.fill:
-        starts, _, values, _ = samples.cells
-        tied |= np.diff(np.searchsorted(np.flatnonzero(values == 0), starts)) > 0
+        tied |= slice_sums(samples, samples.cells.values == 0) > 0
     like_zeros = (sizes < 0) & (shares > 0) & divergence.zero_adds_nothing
     _check_sizes(data, sizes[tied & ~like_zeros])
     shifts = np.rint(sizes / _WIDTH).astype(int) * _WIDTH * ~tied

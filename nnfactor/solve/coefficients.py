@@ -39,22 +39,23 @@ def coefficients(
     scale: Scale,
     training: Training,
 ) -> np.ndarray:
-    """(samples, rank) coefficients for samples along mode 0. Those with no observed cell get NaN."""
+    """(samples, rank) coefficients for samples along mode 0. Those left out, or without cells, get NaN."""
     data = Data(samples, divergence, dtype, scale)
     totals, weights = data.survey.slices[0]
     found = np.zeros((len(totals), factors[0].shape[1]))
     shares = training.shares(data, samples)
+    wanted = shares > 0 if training.thin_only else weights > 0
     left = ((totals if divergence.zero_adds_nothing else weights) > 0) | (shares > 0)
     whole = (weights == math.prod(data.shape[1:])) & (shares == 0)
     whole &= divergence.quadratic and data.survey.largest_weight == 1
     for band, members in bands(data, samples, shares):
-        if (chosen := members & whole).any():
+        if (chosen := wanted & members & whole).any():
             found[chosen] = _least_squares(band, factors, chosen) * band.scale.unit
-        if (chosen := members & left & ~whole).any():
+        if (chosen := wanted & members & left & ~whole).any():
             prior = training.prior(band) if shares[chosen].any() else no_prior(training.rank)
             points = _newton(band, samples, factors, chosen.nonzero()[0], prior, shares[chosen])
             found[chosen] = points * band.scale.unit
-    found[weights == 0] = np.nan
+    found[~wanted] = np.nan
     return found
 
 

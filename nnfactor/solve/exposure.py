@@ -9,39 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from nnfactor.data.prepared import Data
-
-NEGLIGIBLE_WEIGHT = 1e-3
-"""A cell with less than this share of the mean weight in each of its slices is as good as missing."""
 _MOST_EXPOSURE, _MOST_SLICE_EXPOSURE = 0.15, 0.75
 # With many parameters a cell, a component can hide in a few holes, so even a low exposure is unsafe.
 _MOST_PARAMETERS, _FEW_HOLES, _FEW_HOLES_SHARE = 0.25, 500, 0.04
 
 
-def observed_cells(data: Data) -> int:
-    return math.prod(data.shape) - data.survey.missing
-
-
-def is_thin(data: Data, rank: int, fixed: Sequence[int], observed: float) -> bool:
-    """Whether a plain fit of the data as a whole may be wild in their missing cells."""
-    sizes = [int(np.count_nonzero(weights)) for _, weights in data.survey.slices]
-    parameters = sum((rank - count) * size for count, size in zip(fixed, sizes, strict=True))
+def is_thin(counts: Sequence[np.ndarray], rank: int, fixed: Sequence[int]) -> bool:
+    """Whether a plain fit may be wild, given the `counts` of cells in each mode's slices."""
+    sizes, observed = [int(np.count_nonzero(count)) for count in counts], float(counts[0].sum())
+    parameters = sum((rank - held) * size for held, size in zip(fixed, sizes, strict=True))
     cells = math.prod(sizes)
-    if (
-        parameters > _MOST_PARAMETERS * observed
-        and cells - observed > _FEW_HOLES
-        and lack_much(observed, cells)
-    ):
-        return True
-    return bool(_exposure(parameters, observed, cells) > _MOST_EXPOSURE)
+    crowded = parameters > _MOST_PARAMETERS * observed and cells - observed > _FEW_HOLES
+    return (crowded and lack_much(observed, cells)) or _exposure(parameters, observed, cells) > _MOST_EXPOSURE
 
 
-def thin_slices(data: Data, rank: int, observed: float) -> dict[int, np.ndarray]:
-    """For each mode that has any, their positions. Under uneven weights, the survey does not count cells."""
-    if data.survey.complete or not math.isclose(data.cells, observed, rel_tol=NEGLIGIBLE_WEIGHT):
-        return {}
-    counts = [weights * data.rule.weight_scale for _, weights in data.survey.slices]
-    filled = [np.flatnonzero(count > 0.5) for count in counts]
+def thin_slices(counts: Sequence[np.ndarray], rank: int) -> dict[int, np.ndarray]:
+    """For each mode that has any, their positions."""
+    filled = [np.flatnonzero(count) for count in counts]
     cells = math.prod(map(len, filled))
     thin = (rows[are_thin(rank, n[rows], cells // len(rows))] for n, rows in zip(counts, filled, strict=True))
     return {mode: rows for mode, rows in enumerate(thin) if len(rows)}

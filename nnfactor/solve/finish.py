@@ -42,10 +42,15 @@ def tidy(objective: Objective, point: Point) -> Point:
             changed |= free[:, totals == 0].sum() > _SPECK * factors[mode].sums.min()
             free[:, totals == 0] = 0
         if not (objective.raw or mode in informed or weights.all()):
-            free[:, weights == 0] = free[:, weights > 0].mean(axis=1, keepdims=True)
+            fill_unobserved(free, weights)
         factors[mode] = Factor(values, factors[mode].units)
     loss = data.loss(factors) if changed else point.loss
     return Point(factors, max(loss, 0.0), point.penalty)
+
+
+def fill_unobserved(values: np.ndarray, weights: np.ndarray) -> None:
+    """Give the slices whose cells have no weight the mean of the others."""
+    values[:, weights == 0] = values[:, weights > 0].mean(axis=1, keepdims=True)
 
 
 def to_model(

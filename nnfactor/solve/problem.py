@@ -10,7 +10,7 @@ import numpy as np
 
 from nnfactor.data.intake import Input
 from nnfactor.data.prepared import Data
-from nnfactor.solve.exposure import observed_cells, thin_slices
+from nnfactor.solve.exposure import thin_slices
 from nnfactor.solve.finish import Model, tidy, to_model
 from nnfactor.solve.loop import Solver, State
 from nnfactor.solve.objective import Objective
@@ -44,8 +44,8 @@ class Problem:
     """None until its strength has been chosen."""
     plain: bool
     """Whether the call ruled shrinkage out, even for thin slices."""
-    weighty_share: float = 1.0
-    """The share of the observed cells whose weight is not negligible."""
+    counts: Sequence[np.ndarray]
+    """For each mode, the cells that count in each slice. Empty if the data are complete or the fit plain."""
 
     def __post_init__(self) -> None:
         for mode, columns in self.fixed.items():
@@ -60,15 +60,15 @@ class Problem:
     @property
     def observed(self) -> float:
         """The cells that hold the model down."""
-        return observed_cells(self.data) * self.weighty_share
+        return float(self.counts[0].sum()) if self.counts else self.data.observed
 
     @functools.cached_property
     def thin(self) -> dict[int, np.ndarray]:
-        """The slices whose rows alone get the shrinkage, after the last sweep."""
+        """The slices whose rows alone may get the shrinkage, after the last sweep."""
         if self.plain or self.shrinkage or self.data.all_zero:
             return {}
         penalised = {mode for penalty, modes in self.placements if penalty.strength for mode in modes}
-        found = thin_slices(self.data, self.rank, self.observed)
+        found = thin_slices(self.counts, self.rank)
         return {
             mode: rows for mode, rows in found.items() if not (mode in penalised or self.fixed_counts[mode])
         }
@@ -121,6 +121,8 @@ class Run:
         self.history: list[float] = []
         self.verdict = "the data are all zero" if problem.data.all_zero else None
         """Why it has converged, if it has."""
+        self.thin: dict[int, np.ndarray] = {}
+        """The slices whose rows got the shrinkage in the last `result`."""
         if saved:
             self._resume(*saved)
         else:
@@ -162,7 +164,7 @@ class Run:
         as_given = problem.raw or (isinstance(problem.init, Supplied) and problem.init.weights is None)
         point = tidy(objective, self.state.point)
         if problem.thin:
-            point = with_thin_rows_shrunk(point, problem.data, problem.given, problem.thin)
+            point, self.thin = with_thin_rows_shrunk(point, problem.data, problem.given, problem.thin)
         # Factors as given may not fit their dtype. Normalised, they do, and the weights take the rest.
         for normalise in (not as_given, not problem.raw):
             with np.errstate(over="ignore"):

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from nnfactor.data.prepared import Data
-from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Block
 from nnfactor.kernels.prior import RowPrior
 from nnfactor.plugin import Divergence
-from nnfactor.solve.exposure import NEGLIGIBLE_WEIGHT, are_thin, lack_much
+from nnfactor.solve.counts import sample_counts
+from nnfactor.solve.exposure import are_thin, lack_much
 from nnfactor.solve.shrinkage import Prior, power_for
 
 # After an exact fit, this share of a poor model's loss still settles what a sample's cells leave open.
 _LEAST_LOSS = 1e-7
+_HEAVY = 10
 
 
 @dataclass
@@ -26,7 +27,10 @@ class Training:
     shrinkage: float
     cell_loss: float
     """In the solver's units, where it cannot overflow."""
+    mean_weight: float
     make_prior: Callable[[], RowPrior]
+    thin_only: bool = False
+    """Whether these are the fit's own slices, of which only the thin ones are to be solved."""
 
     @functools.cached_property
     def unit_prior(self) -> RowPrior:
@@ -38,7 +42,7 @@ class Training:
         return vars(self) | {"unit_prior": self.unit_prior, "make_prior": None}
 
     def shares(self, data: Data, samples: Block) -> np.ndarray:
-        """For each new sample that needs the prior, the mean weight of its observed cells. Otherwise 0.
+        """For each new sample that needs the prior, the mean weight of its cells that count. Otherwise 0.
 
         After a fit with shrinkage, samples with holes get coefficients like the fit's own. Complete ones need
         no prior, which would only bias those of an unusual size.
@@ -46,11 +50,10 @@ class Training:
         weights, cells = data.survey.slices[0][1], math.prod(data.shape[1:])
         if data.survey.complete:
             return np.zeros(len(weights))
-        counts = np.maximum(_observed_counts(samples, cells), 1)
-        if samples.cells.weights is not None:
-            heavy = np.maximum(_observed_counts(samples, cells, NEGLIGIBLE_WEIGHT * weights / counts), 1)
-            # Beside fewer heavy cells than coefficients, the light ones still settle the rest.
-            counts = np.where((heavy >= self.rank) | bool(self.shrinkage), heavy, counts)
+        observed, counts = sample_counts(samples, data.divergence.homogeneity or 0)
+        # A few cells far heavier than the training data's only pin the model. The others settle the rest.
+        pinned = (counts < self.rank) & (weights > _HEAVY * self.mean_weight * counts)
+        counts = np.maximum(np.where(pinned & (not self.shrinkage), observed, counts), 1)
         needy = are_thin(self.rank, counts, cells) | (lack_much(counts, cells) & bool(self.shrinkage))
         if not (needy.any() and self.unit_prior.pull):
             return np.zeros(len(weights))
@@ -80,13 +83,3 @@ def unit_prior(
 
 def no_prior(rank: int) -> RowPrior:
     return RowPrior(0.0, 1.0, np.zeros(rank))
-
-
-def _observed_counts(samples: Block, cells: int, limits: np.ndarray | None = None) -> np.ndarray:
-    """For each sample, its cells with a value and a weight above its limit, or above 0."""
-    starts, _, values, weights = samples.cells
-    holes = np.isnan(values)
-    if weights is not None:
-        holes |= weights <= (0 if limits is None else limits.repeat(np.diff(starts)))
-    present = np.diff(starts) if isinstance(samples, Sparse) and samples.stored_only else float(cells)
-    return present - np.diff(np.searchsorted(np.flatnonzero(holes), starts))
