@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import int64, prange, types
+from numba import int64, prange, typeof, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -21,8 +21,8 @@ from nnfactor.kernels.intrinsics import call, flush_denormals, restore_denormals
 from nnfactor.kernels.jit import helper, specialize
 from nnfactor.plugin import jit
 
-# A frame holds the task's address, its number of workers, a failure flag and then the kernel's arguments.
-_TASK, _WORKERS, _FAILED, _ARGUMENTS, _FRAME_WORDS = 0, 1, 2, 4, 192
+# A frame holds the addresses of a task and of the kernel's body, to which the task hands the arguments.
+_TASK, _BODY, _WORKERS, _FAILED, _ARGUMENTS, _FRAME_WORDS = 0, 1, 2, 3, 4, 192
 
 
 class Call(NamedTuple):
@@ -46,17 +46,32 @@ class Kernel:
 
     def __init__(self, body: Callable[..., None]) -> None:
         self._body = body
+        self._addresses: dict[int, int] = {}
+        """Of the compiled body, for each task. There is a task for each combination of types."""
 
     def __call__(self, workers: int, *arguments: Any) -> None:
         frame = np.empty((1, _FRAME_WORDS), np.int64)
-        self._prepare(frame, workers, arguments)
+        task = self._pack(frame, workers, arguments)
+        frame[0, _BODY] = self._addresses.get(task) or self._compile(task, arguments)
         run(frame, workers)
         if (calls := journal.get()) is not None:
             calls.append(Call(frame, workers, arguments))
 
     @functools.cached_property
-    def _prepare(self) -> Any:
-        return jit(specialize(_prepare, self._body.__qualname__, _body=helper(self._body)))
+    def _pack(self) -> Any:
+        return jit(specialize(_pack, self._body.__qualname__))
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        return jit(specialize(self._body, ""), _nrt=False, no_cpython_wrapper=True)
+
+    def _compile(self, task: int, arguments: tuple[Any, ...]) -> int:
+        """By itself, since Numba would optimise it once more inside any function that named it."""
+        kinds = (types.int64, types.int64, *map(typeof, arguments))
+        self._compiled.compile(kinds)
+        compiled = self._compiled.overloads[kinds]
+        self._addresses[task] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        return self._addresses[task]
 
 
 def run(frames: np.ndarray, workers: int) -> None:
@@ -104,40 +119,37 @@ def _twin(parallel: bool) -> Any:
     return jit(specialize(_spread, str(parallel)), parallel=parallel)
 
 
-_body: Any = None
-
-
-def _prepare(frame: np.ndarray, workers: int, arguments: tuple[Any, ...]) -> None:
-    frame[0, _WORKERS], frame[0, _FAILED] = workers, 0
-    frame[0, _TASK] = _as_task(_body, frame.ctypes.data, arguments)
+def _pack(frame: np.ndarray, workers: int, arguments: tuple[Any, ...]) -> int:
+    task = _as_task(frame.ctypes.data, arguments)
+    frame[0, _TASK], frame[0, _WORKERS], frame[0, _FAILED] = task, workers, 0
+    return task
 
 
 @intrinsic
-def _as_task(typing_context: Any, body: Any, frame: Any, arguments: Any) -> Any:
-    """Store `arguments` in the frame. Return a C function of (worker, workers, frame) that runs `body`."""
-    signature = body.get_call_type(typing_context, (types.int64, types.int64, *arguments), {})
-    compiled = body.dispatcher.overloads[signature.args]
-    word = ir.IntType(64)
+def _as_task(typing_context: Any, frame: Any, arguments: Any) -> Any:
+    """Store `arguments` in the frame. Return a C function of (worker, workers, frame) that runs its body."""
+    kinds, word = (types.int64, types.int64, *arguments), ir.IntType(64)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         def slot(build: Any, address: Any, index: int, kind: Any) -> Any:
             return build.inttoptr(build.add(address, word(8 * index)), kind.as_pointer())
 
-        packed = values[2].type
+        packed = values[1].type
         assert context.get_abi_sizeof(packed) <= 8 * (_FRAME_WORDS - _ARGUMENTS)
-        builder.store(values[2], slot(builder, values[1], _ARGUMENTS, packed))
+        builder.store(values[1], slot(builder, values[0], _ARGUMENTS, packed))
         task = ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [word] * 3), "task")
         task.linkage = "internal"
         inner = ir.IRBuilder(task.append_basic_block())
         worker, workers, address = task.args
         unpacked = cgutils.unpack_tuple(inner, inner.load(slot(inner, address, _ARGUMENTS, packed)))
-        context.add_linking_libs([compiled.library])
-        status, _ = context.call_internal_no_propagate(
-            inner, compiled.fndesc, signature, [worker, workers, *unpacked]
+        kind = context.call_conv.get_function_type(types.none, kinds).as_pointer()
+        body = inner.load(slot(inner, address, _BODY, kind))
+        status, _ = context.call_conv.call_function(
+            inner, body, types.none, kinds, [worker, workers, *unpacked]
         )
         with inner.if_then(status.is_error, likely=False):
             inner.store(word(1), slot(inner, address, _FAILED, word))
         inner.ret_void()
         return builder.ptrtoint(task, word)
 
-    return types.int64(body, frame, arguments), emit
+    return types.int64(frame, arguments), emit
