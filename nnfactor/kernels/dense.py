@@ -9,7 +9,7 @@ import numpy as np
 
 from nnfactor.kernels.arithmetic import add_up, cast
 from nnfactor.kernels.cells import memory_at, visit
-from nnfactor.kernels.parallel import Kernel, frozen, share
+from nnfactor.kernels.parallel import Kernel, claim, frozen
 from nnfactor.kernels.products import add_dots, add_product, multiply
 from nnfactor.kernels.simd import PADDING, TILE_VECTORS, VECTOR_BYTES, aligned_empty
 from nnfactor.kernels.threads import workers_for
@@ -54,7 +54,8 @@ def dense_pass(
         (workers, rank + 2 * TILE_HEIGHT, (TILE_BYTES + PADDING) // dtype.itemsize), dtype
     )
     cells = source, *(stored or Stored(_nothing(dtype), 1.0))
-    _dense_pass(workers, *cells, left, right, rows, columns, along_rows, modelled, sums, losses, scratch)
+    tasks = rows, columns, np.zeros((len(rows) - 1) * (len(columns) - 1), np.int64)
+    _dense_pass(workers, *cells, left, right, *tasks, along_rows, modelled, sums, losses, scratch)
     return cast(add_up(sums, dtype if parts <= ENOUGH_TASKS else np.float64), dtype), losses
 
 
@@ -97,6 +98,7 @@ def _dense_pass(
     right: np.ndarray,
     rows: np.ndarray,
     columns: np.ndarray,
+    visits: np.ndarray,
     along_rows: bool,
     modelled: bool,
     sums: np.ndarray,
@@ -105,7 +107,10 @@ def _dense_pass(
 ) -> None:
     rank, outputs, tile_width = len(left), sums.shape[1], TILE_BYTES // scratch.itemsize
     tiles = scratch[worker, rank:]
-    for task in share(worker, workers, (len(rows) - 1) * (len(columns) - 1)):
+    for turn in range(len(visits)):
+        task = claim(visits, worker, workers, turn)
+        if task < 0:
+            continue
         i, j = divmod(task, len(columns) - 1)
         out = sums[j] if along_rows else sums[i]
         first, last = (rows[i], rows[i + 1]) if along_rows else (columns[j], columns[j + 1])

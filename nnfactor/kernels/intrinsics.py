@@ -62,6 +62,17 @@ def add_in_any_order(typing_context: Any, total: Any, term: Any) -> Any:
     return total(total, total), emit
 
 
+@intrinsic
+def count_up(typing_context: Any, address: Any) -> Any:
+    """Add one to the int64 at `address`, atomically. Returns what it held before."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = arguments[0].type
+        return builder.atomic_rmw("add", builder.inttoptr(arguments[0], word.as_pointer()), word(1), "monotonic")
+
+    return types.int64(types.int64), emit
+
+
 def _control_register(builder: Any, instruction: str, value: Any) -> Any:
     """Run x86's stmxcsr or ldmxcsr on a slot that holds `value`, and return what the slot holds then."""
     slot = cgutils.alloca_once_value(builder, value)

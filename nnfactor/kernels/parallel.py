@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nnfactor.kernels import threads
-from nnfactor.kernels.intrinsics import call, flush_denormals, restore_denormals
+from nnfactor.kernels.intrinsics import call, count_up, flush_denormals, restore_denormals
 from nnfactor.kernels.jit import helper, specialize
 from nnfactor.plugin import jit
 
@@ -91,6 +91,17 @@ def frozen(array: np.ndarray) -> np.ndarray:
 def share(worker: int, workers: int, tasks: int) -> range:
     """This worker's run of `tasks` equal tasks."""
     return range(tasks * worker // workers, tasks * (worker + 1) // workers)
+
+
+@helper
+def claim(visits: np.ndarray, worker: int, workers: int, turn: int) -> int:
+    """The task for this turn, or -1 if another worker came first. Each takes a turn for every task.
+
+    A worker begins with its own share, which its cache may still hold, and then helps those on slower cores.
+    `visits` has a count for each task. They start at zero, and end as multiples of `workers`, for a replay.
+    """
+    task = (share(worker, workers, len(visits)).start + turn) % len(visits)
+    return -1 if count_up(int64(visits.ctypes.data) + 8 * task) % workers else task
 
 
 @helper

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnfactor.kernels.cells import visit
 from nnfactor.kernels.jit import helper
-from nnfactor.kernels.parallel import Kernel, share
+from nnfactor.kernels.parallel import Kernel, claim, share
 from nnfactor.kernels.products import add_picked_sum, picked_dots
 from nnfactor.kernels.simd import VECTOR_BYTES, aligned_empty
 from nnfactor.kernels.threads import workers_for
@@ -64,7 +64,7 @@ def sparse_pass(
     workers = workers_for(4 * cells.others.size * (padded * (outputs + modelled) + 8))
     vectors = aligned_empty((workers, BATCH + 3, padded), dtype)
     terms = aligned_empty((workers, 2, BATCH), dtype)
-    arguments = (source, *cells, own, table, _IN_ORDER.astype(cells.others.dtype), modelled)
+    arguments = (source, *cells, np.zeros(tasks, np.int64), own, table, _IN_ORDER.astype(cells.others.dtype), modelled)
     _sparse_pass(workers, *arguments, sums, losses, unfinished, vectors, terms)
     _join_rows(1, cells.task_rows, unfinished, sums)
     return sums, float(losses.sum())
@@ -100,6 +100,7 @@ def _sparse_pass(
     others: np.ndarray,
     task_cells: np.ndarray,
     task_rows: np.ndarray,
+    visits: np.ndarray,
     own: np.ndarray,
     table: np.ndarray,
     in_order: np.ndarray,
@@ -113,8 +114,10 @@ def _sparse_pass(
     outputs, rank, size = sums.shape
     totals, own_row, terms = vectors[worker, :2], vectors[worker, 2], all_terms[worker]
     vectors[worker, :3] = 0
-    # In turns, as neighbouring tasks tend to cost alike.
-    for task in range(worker, len(task_rows) - 1, workers):
+    for turn in range(len(visits)):
+        task = claim(visits, worker, workers, turn)
+        if task < 0:
+            continue
         row, first, last_row, last = (
             task_rows[task],
             task_cells[task],
