@@ -1,5 +1,6 @@
 """The alpha divergences, from reverse KL (0) through Hellinger (0.5) and KL (1) to Pearson's (2)."""
 
+import math
 from dataclasses import dataclass
 
 from nnfactor.plugin import Degrees, Divergence, Domain, power
@@ -33,7 +34,7 @@ class Alpha(Family):
 
     @property
     def special_cases(self) -> dict[float, Divergence]:
-        return {1.0: KL(), 0.0: ReverseKL()}
+        return {1.0: KL(), 0.5: _Hellinger(), 0.0: ReverseKL()}
 
     @staticmethod
     def value(x: float, y: float, alpha: float) -> float:
@@ -45,3 +46,22 @@ class Alpha(Family):
         size = 1.0 / abs(alpha)
         ratio = size * power(x / y, alpha) if x > 0.0 else 0.0
         return ratio if alpha > 0.0 else size, size if alpha > 0.0 else ratio
+
+
+@dataclass(frozen=True)
+class _Hellinger(Divergence):
+    """Alpha(0.5): d(x, y) = 2 (sqrt(x) - sqrt(y))^2."""
+
+    degrees = (0.5, 1)
+    homogeneity = 1
+    constant_denominator = True
+    zero_adds_nothing = True
+
+    @staticmethod
+    def value(x: float, y: float) -> float:
+        gap = math.sqrt(x / y) - 1.0
+        return 2.0 * y * gap * gap
+
+    @staticmethod
+    def terms(x: float, y: float) -> tuple[float, float]:
+        return 2.0 * math.sqrt(x / y), 2.0
