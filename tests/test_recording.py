@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -37,10 +38,12 @@ def test_a_replay_follows_its_inputs_through_kernels_and_numpy():
     hidden=st.sampled_from([0, 0.1]),
     fixed_columns=st.sampled_from([0, 1, 3]),
     penalty=st.sampled_from([None, None, "l1", ["zellner", "smooth"]]),
+    scale=st.sampled_from(["auto", "raw"]),
+    storage=st.sampled_from(["dense", "dense", "sparse", "stored"]),
     seed=st.integers(0, 999),
 )
 def test_recorded_fits_equal_plain_ones(
-    shape, divergence, dtype, solver, hidden, fixed_columns, penalty, seed
+    shape, divergence, dtype, solver, hidden, fixed_columns, penalty, scale, storage, seed
 ):
     rng = np.random.default_rng(seed)
     data = np.where(rng.random(shape) < hidden, np.nan, rng.gamma(rng.choice([0.2, 3]), size=shape)).astype(
@@ -49,7 +52,10 @@ def test_recorded_fits_equal_plain_ones(
     data = np.ascontiguousarray(data).transpose(rng.permutation(len(shape)))
     fixed = {1: rng.random((data.shape[1], fixed_columns))} if fixed_columns else None
     settings = {"divergence": divergence, "solver": solver, "fixed": fixed, "penalty": penalty}
-    settings |= {"max_iter": 40, "tol": 0}
+    settings |= {"scale": scale, "shrinkage": 0, "max_iter": 40, "tol": 0}
+    if storage != "dense":
+        data = scipy.sparse.coo_array(np.where(rng.random(data.shape) < 0.1, data, 0))
+        settings["mask"] = "stored" if storage == "stored" and np.isfinite(data.data).any() else None
     recorded = nnfactor.factorize(data, 3, **settings)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(RecordedSweeper, "applies", staticmethod(lambda _: False))

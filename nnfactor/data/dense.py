@@ -45,6 +45,8 @@ class Dense:
         self, values: np.ndarray, weights: np.ndarray | None = None, by_sample: bool = False
     ) -> None:
         self.shape: tuple[int, ...] = values.shape
+        self.size = values.size
+        """The cells that a pass visits."""
         self._values, self._weights, self._by_sample = values, weights, by_sample
         self._groups = ((0,), tuple(range(1, values.ndim))) if by_sample else _split_modes(values)
         self._matrix = _as_matrix(values, self._groups)

@@ -10,7 +10,10 @@ import scipy.sparse
 from nnfactor.data.factor import Factors, other_gram, other_sums
 from nnfactor.data.storage import Sums, Survey
 from nnfactor.data.stored import Cells, cell_numbers, sorted_cells
+from nnfactor.kernels.arithmetic import times, total
 from nnfactor.kernels.cells import Job, Rule, source
+from nnfactor.kernels.factors import mixed
+from nnfactor.kernels.recording import in_numpy
 from nnfactor.kernels.scan import Scan, scan, scan_vector
 from nnfactor.kernels.sparse import Pattern, pattern, sparse_pass
 from nnfactor.plugin import Divergence
@@ -25,6 +28,10 @@ def stays_sparse(divergence: Divergence | None) -> bool:
     )
 
 
+def _clipped_sum(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray]:
+    return (np.maximum(left + right, 0),)
+
+
 class Sparse:
     """Cells sorted along mode 0. Those not stored are zero or, with `stored_only`, missing.
 
@@ -36,6 +43,8 @@ class Sparse:
     ) -> None:
         self.shape, self.stored_only, self._first_only = shape, stored_only, first_only
         self.cells, self._sorted = cells, {0: cells}
+        self.size = len(cells.values)
+        """The cells that a pass visits."""
         self._patterns: dict[int, Pattern] = {}
         self._sources: dict[tuple[Rule, Job, int], np.ndarray] = {}
         self._unfoldings: dict[int, tuple[Sparse, np.ndarray]] = {}
@@ -59,8 +68,12 @@ class Sparse:
     @property
     def is_riddled(self) -> bool:
         """Whether it has holes and few zeros, so that visiting those is cheap, and safer than subtracting."""
-        few_zeros = math.prod(self.shape) <= 8 * len(self.cells.values)
+        few_zeros = math.prod(self.shape) <= 8 * self.size
         return few_zeros and not self.stored_only and self._scan.missing > 0
+
+    def workspace(self, rank: int) -> int:
+        """How many numbers a pass holds beyond the factors themselves: a copy of them, by rows."""
+        return rank * sum(self.shape)
 
     def coordinates(self) -> list[np.ndarray]:
         """Each stored cell's index along each mode."""
@@ -94,19 +107,21 @@ class Sparse:
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
         divergence, own = rule.divergence, factors[mode].values
         outputs = 2 if divergence and (self.stored_only or not self._plain) else 1
-        sums, loss = self._pass(rule, [factor.values for factor in factors], mode, outputs, with_loss)
+        sums, losses = self._pass(rule, [factor.values for factor in factors], mode, outputs, with_loss)
         denominator = sums[1] if outputs == 2 else None
         if divergence and not self.stored_only:
             if rule.denominator is None:
-                of_zeros = other_gram(factors, mode).astype(rule.dtype) @ own
+                of_zeros = mixed(other_gram(factors, mode), own)
             else:
-                of_zeros = (rule.denominator * other_sums(factors, mode)).astype(rule.dtype)[:, None]
-            denominator = of_zeros if denominator is None else np.maximum(denominator + of_zeros, 0)
-        return Sums(sums[0], denominator, loss + self._loss_of_zeros(rule, factors) if with_loss else 0.0)
+                of_zeros = times(other_sums(factors, mode), rule.denominator, rule.dtype)[:, None]
+            denominator = (
+                of_zeros if denominator is None else in_numpy(_clipped_sum, denominator, of_zeros)[0]
+            )
+        return Sums(sums[0], denominator, self._with_zeros(losses, rule, factors) if with_loss else 0.0)
 
     def loss(self, rule: Rule, factors: Factors) -> float:
-        stored = self._pass(rule, [factor.values for factor in factors], 0, 0, True)[1]
-        return stored + self._loss_of_zeros(rule, factors)
+        losses = self._pass(rule, [factor.values for factor in factors], 0, 0, True)[1]
+        return float(self._with_zeros(losses, rule, factors))
 
     def as_samples(self, mode: int) -> "Sparse":
         """The same cells as new samples, with `mode` moved to the front."""
@@ -162,21 +177,20 @@ class Sparse:
             totals[1] += float(math.prod(self.shape) // self.shape[mode]) - lengths
         return totals
 
-    def _loss_of_zeros(self, rule: Rule, factors: Factors) -> float:
-        """The loss if every cell were an observed zero."""
-        first = factors[0]
+    def _with_zeros(self, losses: np.ndarray, rule: Rule, factors: Factors) -> np.ndarray:
+        """The sum of a pass's losses, and of the loss if every cell were an observed zero."""
         if rule.divergence is None or self.stored_only:
-            return 0.0
+            return total((1.0, losses))
         # The share of missing cells is subtracted from this. A margin for its rounding keeps the solver from
         # gaining by an ever larger model in those cells.
         margin = 1.0 if self._plain else 1 + 4 * float(np.finfo(rule.dtype).eps)
         if rule.denominator is not None:
-            return margin * rule.denominator * float(other_sums(factors, 0) @ first.sums)
-        return margin / 2 * float((other_gram(factors, 0) * first.gram).sum())
+            return total((1.0, losses), (margin * rule.denominator, other_sums(factors, None)))
+        return total((1.0, losses), (margin / 2, other_gram(factors, None)))
 
     def _pass(
         self, rule: Rule, arrays: list[np.ndarray], mode: int, outputs: int, with_loss: bool
-    ) -> tuple[np.ndarray, float]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         starts, others, values, weights = self._along(mode)
         modelled = rule.divergence is not None
         job = Job(outputs, with_loss, self._plain, beyond_zeros=modelled and not self.stored_only)

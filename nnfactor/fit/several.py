@@ -69,8 +69,7 @@ class Starts:
         # A callback sees every sweep in order, on the caller's thread. Blocks are read for one start only.
         if self._callback or not isinstance(data.storage, Dense | Sparse):
             return 1
-        cells = data.nonzeros if isinstance(data.storage, Sparse) else math.prod(data.shape)
-        work = (cells + sum(data.shape)) * self._problem.rank
+        work = (data.storage.size + sum(data.shape)) * self._problem.rank
         workers = max(min(threads, work // _LEAST_WORK), 1)
         # With few starts, cores would idle while the last one ends.
         return workers if work <= _AMPLE_WORK * threads and self._count >= 2 * workers else 1

@@ -68,7 +68,9 @@ def count_up(typing_context: Any, address: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         word = arguments[0].type
-        return builder.atomic_rmw("add", builder.inttoptr(arguments[0], word.as_pointer()), word(1), "monotonic")
+        return builder.atomic_rmw(
+            "add", builder.inttoptr(arguments[0], word.as_pointer()), word(1), "monotonic"
+        )
 
     return types.int64(types.int64), emit
 

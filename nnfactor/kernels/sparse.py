@@ -47,10 +47,10 @@ def sparse_pass(
     others: Sequence[np.ndarray],
     outputs: int,
     modelled: bool,
-) -> tuple[np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray]:
     """Sum the terms of the stored cells for the mode whose factor is `own`. Factors are (K, size).
 
-    Returns `outputs` arrays like `own`, and the loss. Unless `modelled`, `own` is not read.
+    Returns `outputs` arrays like `own`, and losses to add up. Unless `modelled`, `own` is not read.
     """
     rank, size, dtype, tasks = len(own), len(cells.starts) - 1, own.dtype, len(cells.task_rows) - 1
     padded = rank + -rank % (VECTOR_BYTES // dtype.itemsize)
@@ -59,15 +59,23 @@ def sparse_pass(
     for other in others:
         _transpose(workers_for(16 * other.size), other, table[filled:])
         filled += other.shape[1]
-    sums, losses = np.empty((outputs, rank, size), dtype), np.zeros(tasks)
-    unfinished = np.zeros((tasks, outputs, rank))
+    sums, losses = np.empty((outputs, rank, size), dtype), np.empty(tasks)
+    unfinished = np.empty((tasks, outputs, rank))
     workers = workers_for(4 * cells.others.size * (padded * (outputs + modelled) + 8))
     vectors = aligned_empty((workers, BATCH + 3, padded), dtype)
     terms = aligned_empty((workers, 2, BATCH), dtype)
-    arguments = (source, *cells, np.zeros(tasks, np.int64), own, table, _IN_ORDER.astype(cells.others.dtype), modelled)
+    arguments = (
+        source,
+        *cells,
+        np.zeros(tasks, np.int64),
+        own,
+        table,
+        _IN_ORDER.astype(cells.others.dtype),
+        modelled,
+    )
     _sparse_pass(workers, *arguments, sums, losses, unfinished, vectors, terms)
     _join_rows(1, cells.task_rows, unfinished, sums)
-    return sums, float(losses.sum())
+    return sums, losses
 
 
 @Kernel
@@ -118,6 +126,7 @@ def _sparse_pass(
         task = claim(visits, worker, workers, turn)
         if task < 0:
             continue
+        losses[task] = 0
         row, first, last_row, last = (
             task_rows[task],
             task_cells[task],

@@ -61,7 +61,7 @@ def to_model(
     if isinstance(objective.penalties, RawPenalties):
         units = objective.penalties.units(factors)
     else:
-        units = [factor.units * np.ones(rank) for factor in factors]
+        units = [np.full(rank, factor.units) for factor in factors]
     weights, masses = np.ones(rank), other_sums(factors, None)
     if normalise:
         for factor, unit, first in zip(factors, units, objective.fixed, strict=True):

@@ -56,6 +56,7 @@ class Solver:
             )
         return State(point, factors)
 
+    @np.errstate(all="ignore")  # A step that overflows is one that the guard rejects.
     def advance(self, state: State, going_on: bool = True) -> State:
         """The state one accepted sweep later. Without `going_on`, it is spared the work for another."""
         objective, point = self.objective, state.point
@@ -88,6 +89,7 @@ class Solver:
             return f"the objective fell by less than tol={tol:g} a sweep"
         return None
 
+    @np.errstate(all="ignore")
     def restart_weak(self, state: State, tol: float) -> State | None:
         """Try the components that have all but died from new, faint shapes. None unless that pays."""
         objective, factors = self.objective, state.point.factors

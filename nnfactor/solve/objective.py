@@ -43,10 +43,10 @@ class Objective:
         rank: int,
         fixed: Sequence[int],
         penalties: Penalties | None = None,
-        interior: bool = False,
+        shrunk: bool = False,
     ) -> None:
         self.data, self.rank, self.fixed, self.penalties = data, rank, fixed, penalties
-        self.interior = interior
+        self.shrunk = shrunk
         """Whether the penalties hold the shrinkage, which is infinite at zeros."""
         self.free_modes = [mode for mode, count in enumerate(fixed) if count < rank]
         self.raw = penalties is not None and penalties.raw
@@ -132,5 +132,5 @@ class Objective:
             return np.full(data.shape[mode], np.inf, data.dtype)
         exposed = (data.survey.slices[mode][1] == 0) | bool(degrees and degrees[0] < 0)
         totals = (data.slice_means[mode] + data.rule.fill) * float(math.prod(data.shape) // data.shape[mode])
-        ceiling = _LOOSE_CEILING if self.interior else _CEILING
+        ceiling = _LOOSE_CEILING if self.shrunk else _CEILING
         return np.where(exposed, ceiling * totals, np.inf).astype(data.dtype)

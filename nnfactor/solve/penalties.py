@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnfactor.data.factor import Factors
+from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.prepared import Data
 from nnfactor.kernels.shape import chain_rule, normalised
 from nnfactor.plugin import Degrees, Evaluate, Mode, Penalty, Terms
@@ -123,6 +123,7 @@ class RawPenalties:
         self,
         placements: Sequence[Placement],
         data: Data,
+        rank: int,
         classes: dict[int, np.ndarray],
         sample_mode: int,
         fixed: Sequence[int],
@@ -134,12 +135,15 @@ class RawPenalties:
                 self.terms.append(Bound(penalty, mode, evaluate, (penalty.strength or 0.0) / data.loss_unit))
         penalised = {bound.mode for bound in self.terms}
         self.carrier = sample_mode if sample_mode in penalised else max(penalised)
-        self._first_pinned = {mode: count for mode, count in enumerate(fixed) if mode not in penalised}
+        self.pinned = {
+            mode: first for mode, first in enumerate(fixed) if mode not in penalised and first < rank
+        }
+        """For each mode with columns that sum to one, the first of those."""
 
     def units(self, factors: Factors) -> list[np.ndarray]:
         """What each factor's values are multiplied by to give the factor that the objective is about."""
-        units = [factor.units * np.ones(len(factor.values)) for factor in factors]
-        for mode, first in self._first_pinned.items():
+        units = [np.full(len(factor.values), factor.units) for factor in factors]
+        for mode, first in self.pinned.items():
             sums = factors[mode].sums[first:]
             units[self.carrier][first:] *= units[mode][first:] * sums
             units[mode][first:] = 1 / sums
@@ -147,33 +151,35 @@ class RawPenalties:
 
     def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
         units = self.units(factors)
-        terms = [bound(factors[bound.mode].values * units[bound.mode][:, None]) for bound in self.terms]
-        total = math.fsum(bound.strength * each.value for bound, each in zip(self.terms, terms, strict=True))
-        return total, terms
+        values, parts = zip(*(_in_units(bound, factors, units) for bound in self.terms), strict=True)
+        return math.fsum(values), list(parts)
 
     def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
-        units, parts = self.units(factors), []
-        pinned = any(first < len(units[0]) for first in self._first_pinned.values())
-        for bound, terms in zip(self.terms, memos, strict=True):
-            carries = bound.mode == self.carrier and pinned
-            if bound.strength == 0 or not (bound.mode == mode or (carries and mode in self._first_pinned)):
+        parts = []
+        for bound, part in zip(self.terms, memos, strict=True):
+            carries = bound.mode == self.carrier and self.pinned
+            if bound.strength == 0 or not (bound.mode == mode or (carries and mode in self.pinned)):
                 continue
-            values, unit = factors[bound.mode].values, units[bound.mode][:, None]
-            degrees = bound.penalty.degrees
-            if carries:
-                terms = bound(values * unit)
-            numerator, denominator = (
-                np.multiply(bound.strength * unit, each, out=np.empty(values.shape)) for each in terms[1:]
-            )
-            if bound.mode == mode:
-                parts.append(Part(numerator, denominator, degrees))
-            else:
-                # This mode's column sums scale the carrier's columns, so the penalty pulls on them too.
-                pull = (values * (denominator - numerator)).sum(axis=1)
-                slope = (pull / np.maximum(factors[mode].sums, 1e-300))[:, None]
-                slope = slope.repeat(factors[mode].values.shape[1], axis=1)
-                parts.append(Part(np.maximum(-slope, 0), np.maximum(slope, 0), degrees and (1, degrees[1])))
+            if carries:  # Its scale has moved with the pinned modes.
+                part = _in_units(bound, factors, self.units(factors))[1]
+            parts.append(part if bound.mode == mode else _pull(part, factors[bound.mode], factors[mode]))
         return parts
+
+
+def _in_units(bound: Bound, factors: Factors, units: list[np.ndarray]) -> tuple[float, Part]:
+    """A raw penalty's value, and its terms for the factor's values."""
+    values, unit = factors[bound.mode].values, units[bound.mode][:, None]
+    value, *terms = bound(values * unit)
+    slope = bound.strength * unit
+    numerator, denominator = (np.multiply(slope, each, out=np.empty(values.shape)) for each in terms)
+    return bound.strength * value, Part(numerator, denominator, bound.penalty.degrees)
+
+
+def _pull(part: Part, carrier: Factor, pinned: Factor) -> Part:
+    """A pinned mode's column sums scale the carrier's columns, so the carrier's penalty pulls on them too."""
+    pull = (carrier.values * (part.denominator - part.numerator)).sum(axis=1)
+    slope = (pull / np.maximum(pinned.sums, 1e-300))[:, None].repeat(pinned.values.shape[1], axis=1)
+    return Part(np.maximum(-slope, 0), np.maximum(slope, 0), part.degrees and (1, part.degrees[1]))
 
 
 Penalties = ShapePenalties | RawPenalties

@@ -81,10 +81,12 @@ class Problem:
         shrinking = priors(data, self.rank, self.fixed_counts, self.shrinkage or 0.0, self.observed)
         placements = [*self.placements, *shrinking]
         if self.placements and self.raw:
-            penalties = RawPenalties(self.placements, data, classes, self.sample_mode, self.fixed_counts)
+            penalties = RawPenalties(
+                self.placements, data, self.rank, classes, self.sample_mode, self.fixed_counts
+            )
         elif any(placement.penalty.strength for placement in placements):
             penalties = ShapePenalties(placements, data, self.rank, classes)
-        objective = Objective(data, self.rank, self.fixed_counts, penalties, interior=bool(self.shrinkage))
+        objective = Objective(data, self.rank, self.fixed_counts, penalties, shrunk=bool(self.shrinkage))
         return Solver(objective, self.accelerated)
 
 
@@ -140,18 +142,16 @@ class Run:
         problem, objective = self.problem, self.solver.objective
         while self.verdict is None and self.state.n_iter < problem.max_iter:
             going_on = self.state.n_iter + 1 < problem.max_iter
-            with np.errstate(all="ignore"):  # A step that overflows is one that the guard rejects.
-                self.state = self.solver.advance(self.state, going_on)
+            self.state = self.solver.advance(self.state, going_on)
             if objective.raw and self.state.point.penalty < -_RUNAWAY * problem.data.typical_loss:
                 raise ValueError(
                     "the raw objective is unbounded below and the factors ran away: "
                     'weaken the penalty that rewards growth, or use scale="auto"'
                 )
             self.verdict = self.solver.verdict(self.state, problem.tol)
-            if self.verdict and problem.tol and not self.state.stalled:
-                with np.errstate(all="ignore"):
-                    if restarted := self.solver.restart_weak(self.state, problem.tol):
-                        self.state, self.verdict = restarted, None
+            settled = self.verdict and problem.tol and not self.state.stalled
+            if settled and (restarted := self.solver.restart_weak(self.state, problem.tol)):
+                self.state, self.verdict = restarted, None
             if not self.state.stalled:
                 # A rise within rounding is accepted, so that a fit goes on where its gains are as small.
                 self.history.append(min([objective.value(self.state.point), *self.history[-1:]]))

@@ -1,17 +1,17 @@
 """The same sweeps for small problems, where most of the time would go to Python: recorded, then replayed."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from nnfactor.data.dense import Dense
 from nnfactor.data.factor import Factor, Factors
+from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.recording import Recording
 from nnfactor.kernels.threads import available_threads
 from nnfactor.solve.objective import Objective, Point
-from nnfactor.solve.penalties import Part
+from nnfactor.solve.penalties import Part, RawPenalties
 from nnfactor.solve.rehearsal import rehearsals
 from nnfactor.solve.sweep import Departure, Sweeper
 
@@ -30,14 +30,13 @@ class RecordedSweeper(Sweeper):
 
     @staticmethod
     def applies(objective: Objective) -> bool:
-        """Raw penalties, rehearsals and sparse passes all compute in NumPy in the midst of a sweep."""
-        data, rank = objective.data, objective.rank
-        if objective.raw or rehearsals(objective) or not isinstance(data.storage, Dense):
+        """Rehearsals, and raw penalties with pinned modes, compute in NumPy in the midst of a sweep."""
+        data, rank, penalties = objective.data, objective.rank, objective.penalties
+        pinned = isinstance(penalties, RawPenalties) and penalties.pinned
+        if pinned or rehearsals(objective) or not isinstance(data.storage, Dense | Sparse):
             return False
-        shares_passes = objective.by_grams and len(data.shape) > 2
-        if math.prod(data.shape) * rank > (
-            _CHEAP_PASS if shares_passes else _SHORT_PASS * available_threads()
-        ):
+        shares_passes = objective.by_grams and len(data.shape) > 2 and isinstance(data.storage, Dense)
+        if data.storage.size * rank > (_CHEAP_PASS if shares_passes else _SHORT_PASS * available_threads()):
             return False
         held = rank * (sum(data.shape) + rank) + data.storage.workspace(rank)
         return held * data.dtype.itemsize <= _MOST_BYTES
@@ -71,6 +70,7 @@ class _Sweep:
     ) -> None:
         factors, before = ([Factor(factor.values.copy()) for factor in each] for each in (factors, before))
         sums, self._momentum = _copy(sums), np.array([momentum])
+        parts = [[Part(up.copy(), down.copy(), degrees) for up, down, degrees in each] for each in parts]
         self._inputs = list(_arrays(factors, sums, parts, before))
         weight = self._momentum if sweeper.accelerated else None
         departure = Departure(factors, sums, lambda _, mode: parts[mode], before, weight)

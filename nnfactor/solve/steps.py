@@ -12,6 +12,7 @@ from nnfactor.data.storage import Sums
 from nnfactor.kernels.arithmetic import plus
 from nnfactor.kernels.factors import mixed
 from nnfactor.kernels.hals import LOWEST_SHARE, hals_step, scaled_step
+from nnfactor.kernels.ratios import quadratic_root, quotient
 from nnfactor.kernels.sharpen import safe_gain, sharpened
 from nnfactor.kernels.stiffness import pulled, stiffened
 from nnfactor.kernels.update import Bounds, Lift, multiplicative_step
@@ -26,6 +27,8 @@ _MOST_REPEATS = 30
 _MOST_CONTRAST = 3.0
 # Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
 _REACH = 1e-2
+# Terms of these degrees have a bound whose minimum is the root of a quadratic.
+_QUADRATIC = {(0, 1), (0, 2), (1, 1), (1, 2)}
 
 
 class Multiplicative:
@@ -42,6 +45,7 @@ class Multiplicative:
         )
         modes = range(len(objective.data.shape))
         self._reaches = [bold * _reach(objective.data, mode, objective.rank) for mode in modes]
+        self._ones = np.ones((objective.rank, 1), objective.data.dtype)
 
     def __call__(
         self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
@@ -58,20 +62,22 @@ class Multiplicative:
         parts = [*parts, Part(numerator, denominator, self._degrees)]
         sways, masses = self._reaches[mode] * 16.0**-caution if caution else self._reaches[mode]
         lift = Lift(sways, masses, denominator)
-        degrees = {part.degrees for part in parts if part.degrees}
-        if len(degrees) > 1 and all(
-            part.degrees and part.degrees[0] in (0, 1) and part.degrees[1] in (1, 2) for part in parts
-        ):
-            numerator, denominator, exponent = *_quadratic_root(parts), 1.0
-        else:
-            numerator, denominator = _added(parts)
-            spread = max(a for _, a in degrees) - min(b for b, _ in degrees) if degrees else 1
-            exponent = self._bold_exponent or 1 / (spread or 1)
-        if numerator.dtype != values.dtype or denominator.dtype != values.dtype:
-            # Raw penalties come in float64 and at any size, and only the ratio matters.
-            numerator = np.divide(numerator, denominator, out=np.empty_like(values), casting="same_kind")
-            denominator = np.ones((len(values), 1), values.dtype)
+        numerator, denominator, exponent = self._ratio(parts, values.dtype)
         return multiplicative_step(values, numerator, denominator, exponent / 2**caution, lift, bounds)
+
+    def _ratio(self, parts: list[Part], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, float]:
+        """A numerator and a denominator of `dtype`, and their exponent."""
+        degrees = {part.degrees for part in parts if part.degrees}
+        if len(degrees) > 1 and all(part.degrees in _QUADRATIC for part in parts):
+            # The power rule would crawl at exponent 1/2.
+            up0, up1, down1, down2 = _by_degree(parts)
+            return quadratic_root(up0, up1, down1, down2, dtype), self._ones, 1.0
+        numerator, denominator = _added(parts)
+        spread = max(a for _, a in degrees) - min(b for b, _ in degrees) if degrees else 1
+        exponent = self._bold_exponent or 1 / (spread or 1)
+        if numerator.dtype != dtype:
+            return quotient(numerator, denominator, dtype), self._ones, exponent
+        return numerator, denominator, exponent
 
 
 def _added(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
@@ -97,21 +103,14 @@ def _reach(data: Data, mode: int, rank: int) -> np.ndarray:
     return np.minimum(share * [typical * (means / data.mean) ** degree, means], 1e30).astype(data.dtype)
 
 
-def _quadratic_root(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
-    """The R that solves p R^2 + q R - c = 0, as a fraction. The power rule would crawl at exponent 1/2."""
-    p, q, c, ups, downs = np.zeros((5, *parts[0].numerator.shape))
+def _by_degree(parts: Sequence[Part]) -> list[np.ndarray]:
+    """The sums of the numerators of degree 0 and 1, and of the denominators of degree 1 and 2."""
+    sums = [np.zeros(parts[0].numerator.shape)] * 4
     for numerator, denominator, degrees in parts:
         assert degrees
-        (p if degrees[1] == 2 else q)[...] += denominator
-        c += numerator if degrees[0] == 0 else 0
-        q -= numerator if degrees[0] == 1 else 0
-        ups += numerator
-        downs += denominator
-    root = np.hypot(q, 2 * np.sqrt(p) * np.sqrt(c))
-    numerator, denominator = np.where(q > 0, 2 * c, root - q), np.where(q > 0, q + root, 2 * p)
-    rootless = denominator == 0
-    numerator[rootless], denominator[rootless] = np.sqrt(np.abs(ups[rootless])), np.sqrt(downs[rootless])
-    return numerator, denominator
+        above, below = int(degrees[0]), int(degrees[1]) + 1
+        sums[above], sums[below] = plus(sums[above], numerator), plus(sums[below], denominator)
+    return sums
 
 
 class Hals:
@@ -125,9 +124,7 @@ class Hals:
     @staticmethod
     def applies(objective: Objective) -> bool:
         """Missing cells are filled from the model, which is slow where they are many. It steps to zeros."""
-        return (
-            objective.data.divergence.quadratic and objective.data.coverage >= 0.5 and not objective.interior
-        )
+        return objective.data.divergence.quadratic and objective.data.coverage >= 0.5 and not objective.shrunk
 
     def __call__(
         self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
