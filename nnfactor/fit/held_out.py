@@ -20,6 +20,7 @@ from nnfactor.data.sparse import Sparse
 from nnfactor.data.stored import Coordinates, cell_numbers, joined, picked
 from nnfactor.data.tiling import Place, block_shape, shape_of, tile
 from nnfactor.result.factorization import Factorization
+from nnfactor.solve.counts import slice_counts
 from nnfactor.solve.finish import Model
 from nnfactor.solve.problem import Problem
 
@@ -47,7 +48,10 @@ def is_splittable(given: Input) -> bool:
 
 
 class Split:
-    """`data`, which was prepared from `given`, as `training` data and about `share` of held-out cells."""
+    """`data`, which was prepared from `given`, as `training` data and about `share` of held-out cells.
+
+    Its own `given` is what `training` was prepared from.
+    """
 
     def __init__(self, given: Input, data: Data, rank: int, share: float, rng: np.random.Generator) -> None:
         draw = _Draw(data.shape, rng)
@@ -61,6 +65,11 @@ class Split:
         self.size = sum(len(stratum.values) for stratum in strata)
         self.training = Data(storage, data.divergence, data.result_dtype, data.scale)
         self._floor = _FLOOR * data.mean, [means[:, None] / data.mean for means in data.slice_means]
+
+    def restrict(self, problem: Problem) -> Problem:
+        """The same problem on the training cells."""
+        counts = slice_counts(self.training, self.given)
+        return replace(problem, data=self.training, given=self.given, counts=counts)
 
     def losses(self, fit: Factorization | Model) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each stratum, the loss of each cell in the data's units, and its weight."""

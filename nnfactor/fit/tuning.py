@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from nnfactor.fit.held_out import Split, draw_splits, is_splittable, mean_and_error
-from nnfactor.solve.counts import slice_counts
 from nnfactor.solve.exposure import is_thin, lack_much
 from nnfactor.solve.finish import Model
 from nnfactor.solve.problem import Problem, Run
@@ -32,16 +31,12 @@ _SHARE, _FEWEST_CELLS = 0.1, 100
 
 def choose_shrinkage(problem: Problem, show: Show, splits: Sequence[Split] = ()) -> float:
     """The strength for the whole fit. A search uses any `splits`."""
-    data, observed = problem.data, problem.observed
+    data, counts = problem.data, problem.counts
     if problem.shrinkage is not None:
         return problem.shrinkage
-    if (
-        data.all_zero
-        or data.survey.complete
-        or not is_thin(problem.counts, problem.rank, problem.fixed_counts)
-    ):
+    if data.all_zero or data.survey.complete or not is_thin(counts, problem.rank, problem.fixed_counts):
         return 0.0
-    if observed < _FEWEST_CELLS or not is_splittable(problem.given):
+    if problem.observed < _FEWEST_CELLS or not is_splittable(problem.given):
         return MILD
     splits = splits or draw_splits(problem, _SHARE, np.random.default_rng(0))
     if not any(split.size for split in splits):
@@ -55,24 +50,19 @@ def choose_shrinkage(problem: Problem, show: Show, splits: Sequence[Split] = ())
 
 def _search(problem: Problem, splits: Sequence[Split], show: Show) -> list[float]:
     """The strength that predicts best, after 0 if that does as well."""
-
-    trainings = [
-        replace(problem, data=s.training, given=s.given, counts=slice_counts(s.training, s.given))
-        for s in splits
-    ]
-
-    # A few very heavy cells would decide alone, so the heaviest quarter of those that count weigh alike.
-    weighted = lack_much(problem.observed, problem.data.observed)
-    capped = problem.observed / problem.data.observed / 4
+    data = problem.data
+    counted = problem.observed / data.observed
+    by_weights = lack_much(problem.observed, data.observed)
+    trainings = [split.restrict(problem) for split in splits]
 
     @functools.cache
     def losses(strength: float) -> list[tuple[np.ndarray, np.ndarray]]:
-        models = (
-            _trial(training, strength, _LONG if weighted and not strength else _SHORT, show)
-            for training in trainings
-        )
-        found = [each for split, model in zip(splits, models, strict=True) for each in split.losses(model)]
-        return [(each, np.minimum(weights, np.quantile(weights, 1 - capped))) for each, weights in found]
+        # Under very uneven weights, the plain fit is slow to converge.
+        length, found = _LONG if by_weights and not strength else _SHORT, []
+        for split, training in zip(splits, trainings, strict=True):
+            found += split.losses(_trial(training, strength, length, show))
+        # A few very heavy cells would decide alone, so the heaviest quarter of those that count weigh alike.
+        return [(each, np.minimum(weights, np.quantile(weights, 1 - counted / 4))) for each, weights in found]
 
     def score(strength: float) -> float:
         return mean_and_error(losses(strength))[0]
@@ -87,9 +77,8 @@ def _search(problem: Problem, splits: Sequence[Split], show: Show) -> list[float
         best = min(best, strength, key=score)
     while _FIRST <= best < _STRONGEST and score(2 * best) < score(best):
         best *= 2
-    data = problem.data
-    share = _CLOSE if weighted else _EXACT
-    slack = share * data.spread * data.typical_loss * data.loss_unit / data.survey.slices[0][1].sum()
+    poor = data.spread * data.typical_loss * data.loss_unit / data.survey.slices[0][1].sum()
+    slack = (_CLOSE if by_weights else _EXACT) * poor
     needless = bool(sum(rise_from_best(0.0)) <= (_ALIKE - 1) * score(best) + slack)
     # Too weak does far more harm than too strong, so a doubt goes to the stronger.
     stronger = min(2 * best, _STRONGEST)

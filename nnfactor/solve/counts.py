@@ -40,10 +40,11 @@ def slice_counts(data: Data, given: Input) -> list[np.ndarray]:
 def sample_counts(samples: Block, degree: float) -> tuple[np.ndarray, np.ndarray]:
     """For each new sample, its observed cells and those that count.
 
-    Its other slices are not at hand. In their place, a cell that is light only as much as it is large counts
-    too: by its weight times its value to the loss's `degree`.
+    Its other slices are not at hand to excuse a light cell. Its value does so instead: a cell also counts if
+    it is heavy enough once multiplied by its value to the loss's `degree`, as under relative errors.
     """
-    if samples.cells.weights is None or samples.cells.weights.dtype == bool:
+    stored = samples.cells.weights
+    if stored is None or stored.dtype == bool or (isinstance(samples, Sparse) and not samples.stored_only):
         return samples.survey.slices[0][1], samples.survey.slices[0][1]
     weights = _weights(samples, 1 / (samples.survey.largest_weight or 1))
     observed, lengths = slice_sums(samples, weights > 0), np.diff(samples.cells.starts)

@@ -18,6 +18,7 @@ from nnfactor.solve.shrinkage import Prior, power_for
 
 # After an exact fit, this share of a poor model's loss still settles what a sample's cells leave open.
 _LEAST_LOSS = 1e-7
+# Fewer cells than the rank, at this many times the training data's mean weight, only pin a sample's model.
 _HEAVY = 10
 
 
@@ -51,7 +52,6 @@ class Training:
         if data.survey.complete:
             return np.zeros(len(weights))
         observed, counts = sample_counts(samples, data.divergence.homogeneity or 0)
-        # A few cells far heavier than the training data's only pin the model. The others settle the rest.
         pinned = (counts < self.rank) & (weights > _HEAVY * self.mean_weight * counts)
         counts = np.maximum(np.where(pinned & (not self.shrinkage), observed, counts), 1)
         needy = are_thin(self.rank, counts, cells) | (lack_much(counts, cells) & bool(self.shrinkage))
