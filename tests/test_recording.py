@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 import nnfactor
 from nnfactor.kernels.arithmetic import add_up, cast, plus, times, total
 from nnfactor.kernels.recording import Recording, in_numpy
-from nnfactor.kernels.sharpen import safe_gain
 from nnfactor.solve.recorded import RecordedSweeper
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -64,13 +63,3 @@ def test_recorded_fits_equal_plain_ones(
     np.testing.assert_array_equal(recorded.history[:-1], plain.history[:-1])
     for ours, theirs in zip(recorded.factors, plain.factors, strict=True):
         np.testing.assert_array_equal(ours, theirs)
-
-
-@given(st.integers(2, 40), st.integers(0, 999))
-def test_the_safe_gain_follows_the_second_eigenvalue(rank, seed):
-    rng = np.random.default_rng(seed)
-    basis, sizes = rng.random((rank, 60)) ** rng.uniform(1, 12), rng.random(rank) + 0.1
-    gram = basis @ basis.T
-    weights = np.sqrt(sizes / (gram @ sizes))
-    second = np.linalg.eigvalsh(gram * weights * weights[:, None])[-2]
-    assert safe_gain(gram, sizes)[0] == pytest.approx(np.clip(0.4 / second, 1, 4), rel=0.25)

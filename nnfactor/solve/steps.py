@@ -13,14 +13,13 @@ from nnfactor.kernels.arithmetic import plus
 from nnfactor.kernels.factors import mixed
 from nnfactor.kernels.hals import LOWEST_SHARE, hals_step, scaled_step
 from nnfactor.kernels.ratios import quadratic_root, quotient
-from nnfactor.kernels.sharpen import safe_gain, sharpened
 from nnfactor.kernels.stiffness import pulled, stiffened
 from nnfactor.kernels.update import Bounds, Lift, multiplicative_step
 from nnfactor.plugin import Divergence
 from nnfactor.solve.objective import Objective
 from nnfactor.solve.penalties import Part
 
-# Measured on audio, faces and counts: 1.3 saves a fifth of the sweeps, and 1.6 keeps the guard busy.
+# It saves a seventh of the sweeps on audio and counts. With the leap, steps are stable only up to 1.36.
 _OVERSHOOT = 1.3
 _MOST_REPEATS = 30
 # Faces and spectra lie near 1.3. From 10 up, the scaled step is no better than the multiplicative one.
@@ -39,10 +38,6 @@ class Multiplicative:
     def __init__(self, objective: Objective, bold: bool) -> None:
         self._degrees = objective.data.divergence.degrees
         self._bold_exponent = _bold_exponent(objective.data.divergence, objective.rank) if bold else 0.0
-        # Penalties and holes change each slice's curvature in ways that the Gram matrix does not show.
-        self._sharpens = (
-            bold and objective.rank > 1 and not objective.penalties and objective.data.coverage >= 0.5
-        )
         modes = range(len(objective.data.shape))
         self._reaches = [bold * _reach(objective.data, mode, objective.rank) for mode in modes]
         self._ones = np.ones((objective.rank, 1), objective.data.dtype)
@@ -53,13 +48,7 @@ class Multiplicative:
         values, denominator = factors[mode].values, sums.denominator
         if denominator is None:
             denominator = mixed(other_gram(factors, mode), values)
-        numerator = sums.numerator
-        if self._sharpens and caution:
-            caution -= 1  # The guard's first resort is to do without sharpening.
-        elif self._sharpens:
-            gain = safe_gain(other_gram(factors, mode), factors[mode].sums)
-            numerator = sharpened(values, numerator, denominator, gain, bounds.fixed)
-        parts = [*parts, Part(numerator, denominator, self._degrees)]
+        parts = [*parts, Part(sums.numerator, denominator, self._degrees)]
         sways, masses = self._reaches[mode] * 16.0**-caution if caution else self._reaches[mode]
         lift = Lift(sways, masses, denominator)
         numerator, denominator, exponent = self._ratio(parts, values.dtype)
