@@ -9,7 +9,7 @@ import numpy as np
 from nnfactor.data.factor import Factor, Factors, balanced, is_lopsided, other_sums
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.recorded import RecordedSweeper
-from nnfactor.solve.sweep import Sweeper
+from nnfactor.solve.sweep import LASTING_CAUTION, Sweeper
 
 _HALVINGS = 10
 # The stopping rule looks at this many sweeps, so that one restart of the momentum does not end a fit.
@@ -32,7 +32,7 @@ class State:
     streak: int = 0
     """Sweeps since the momentum was last dropped."""
     caution: int = 0
-    """How often the step is halved."""
+    """How far down the sweeper's ladder of ever safer steps the next sweep begins."""
     n_iter: int = 0
     gains: tuple[float, ...] = ()
     """What the last few sweeps gained."""
@@ -66,14 +66,19 @@ class Solver:
             nesterov = min((state.streak + 2) / (state.streak + 5), _MOST_MOMENTUM)
             landed, reached = self.sweeper.attempt(point, state.landed, nesterov * leaping, caution, going_on)
             gain, streak = objective.gain(point, reached), state.streak + 1 if leaping else 1
+            zigzags = leaping and caution < LASTING_CAUTION and self._zigzags(state, gain)
             if (lopsided := is_lopsided(landed)) or (leaping and not gain > 0):
                 landed = balanced(landed) if lopsided else landed
                 reached = objective.at(landed, going_on)
                 gain, streak = objective.gain(point, reached), 1
             if -objective.noise(point) <= gain < math.inf:
                 gains = (*state.gains[1 - _WINDOW :], gain)
-                return State(reached, landed, streak, caution, state.n_iter + 1, gains)
+                return State(reached, landed, streak, caution + zigzags, state.n_iter + 1, gains)
         return replace(state, stalled=True)
+
+    def _zigzags(self, state: State, gain: float) -> bool:
+        """Whether even the first and shortest leap rose: once a fit has settled, its steps then overshoot."""
+        return state.streak == 1 and state.n_iter >= _WINDOW and gain < -self.objective.noise(state.point)
 
     def verdict(self, state: State, tol: float) -> str | None:
         """Why the fit has converged, if it has."""

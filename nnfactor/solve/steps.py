@@ -1,4 +1,4 @@
-"""The three ways to turn one mode's sums into its next factor. The guard halves them `caution` times."""
+"""The three ways to turn one mode's sums into its next factor. The guard shortens them `caution` times."""
 
 import functools
 import math
@@ -22,6 +22,8 @@ from nnfactor.solve.penalties import Part
 # It saves a seventh of the sweeps on audio and counts. With the leap, steps are stable only up to 1.36.
 _OVERSHOOT = 1.3
 _MOST_REPEATS = 30
+# What is left of a scaled step that overshot. It saves more sweeps than a half does.
+_SHORTER = 0.6
 # Faces and spectra lie near 1.3. From 10 up, the scaled step is no better than the multiplicative one.
 _MOST_CONTRAST = 3.0
 # Measured likewise: lifting entries that want to grow to this share of a slice saves a third of the sweeps.
@@ -156,7 +158,8 @@ class Scaled:
             ups, downs = _added(parts)
             gram = stiffened(factor.values, factor.sums, sums.denominator, gram, downs)
             terms = plus(ups, sums.numerator), plus(downs, sums.denominator)
-        return scaled_step(factor.values, *terms, gram, self._exponent, self._damping, repeats, bounds)
+        exponent = self._exponent * _SHORTER**caution
+        return scaled_step(factor.values, *terms, gram, exponent, self._damping, repeats, bounds)
 
 
 def _repeats(objective: Objective) -> list[int]:
