@@ -183,8 +183,10 @@ def shape_term(penalty, u, data, mode, labels):
     size = ((flat.num + flat.den).max() or 1) * u.size
     e, along = (v * (term.den - term.num)).mean(axis=0), 1 if by_mean else v
     w = 1 / (size * np.hypot(1, value / size) * norms)
-    num, den = w * (term.num + along * np.maximum(e, 0)), w * (term.den + along * np.maximum(-e, 0))
-    return np.arcsinh(value / size), Term(num, den)
+    num, den = term.num + along * np.maximum(e, 0), term.den + along * np.maximum(-e, 0)
+    cancelled = by_mean * np.minimum((v * term.num).mean(axis=0), (v * term.den).mean(axis=0))
+    damping = cancelled * np.minimum(10 * v / len(v), 1)
+    return np.arcsinh(value / size), Term(w * (num + damping), w * (den + damping))
 
 
 def ratio(terms, halvings=0):

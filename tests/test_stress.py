@@ -113,9 +113,13 @@ def test_the_result_is_finite_and_its_loss_is_true(request_):
 @given(requests())
 def test_the_objective_never_rises(request_):
     (data, arguments), steps = request_, []
-    fit = attempt(arguments, callback=lambda sweep: steps.append(reference.factors_of(sweep.result())))
+    fit = attempt(arguments, callback=lambda sweep: steps.append(sweep.result()))
+    if any(step.thin for step in steps):  # Those rows are solved again after the sweeps, under a prior.
+        steps.clear()
+        fit = attempt(arguments | {"shrinkage": 0}, callback=lambda sweep: steps.append(sweep.result()))
     if fit is None or not steps:
         return
+    steps = [reference.factors_of(step) for step in steps]
     problem = reference.problem_of(fit, data, *map(arguments.get, ("labels", "cell_weights", "fixed")))
     values = np.array([problem.objective(factors) for factors in steps])
     relative, absolute = rounding(problem, steps[0], arguments)

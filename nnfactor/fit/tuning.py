@@ -20,6 +20,8 @@ _SHORT, _LONG = (100, 1e-4), (1000, 1e-5)
 """The sweeps and the tolerance of a trial fit."""
 # Strengths that all flatten the model to rank one score alike, and the search must cross that plateau.
 _ALIKE = 1.02
+# Two flat models differ by less than this, though the weaker may only be slow to overfit.
+_SAME = 1e-3
 # Below this share of a poor model's loss, trials differ by how far they have got.
 _EXACT = 1e-4
 # Where it is the weights that make the data thin, their own optimum stays unless it loses this share.
@@ -83,7 +85,8 @@ def _search(problem: Problem, splits: Sequence[Split], show: Show) -> list[float
     # Too weak does far more harm than too strong, so a doubt goes to the stronger.
     stronger = min(2 * best, _STRONGEST)
     rise, error = rise_from_best(stronger)
-    return [0.0] * needless + [stronger if rise < min(error, score(best) / 2) else best]
+    doubtful = rise < np.clip(error, _SAME * score(best), score(best) / 2)
+    return [0.0] * needless + [stronger if doubtful else best]
 
 
 def _trial(problem: Problem, strength: float, length: tuple[int, float], show: Show) -> Model:

@@ -9,6 +9,10 @@ from nnfactor.kernels.intrinsics import add_in_any_order
 from nnfactor.kernels.parallel import Kernel, share
 from nnfactor.kernels.threads import workers_for
 
+# An entry with this share of its column moves the mean, and so all the others. The parts of the chain rule
+# that cancel in its gradient are kept on both sides, as its step would overshoot without them.
+_PEAK = 0.1
+
 
 def normalised(factor: np.ndarray, seen: np.ndarray, rms: bool) -> tuple[np.ndarray, np.ndarray]:
     """The components of a (rank, size) factor over their root mean squares or their means, and those."""
@@ -71,12 +75,15 @@ def _chain_rule(
     # Past this, a penalty drowns the loss just as well, and its terms stay finite.
     steepest = 1e23 if shapes.itemsize == 4 else 1e185
     for k in share(worker, workers, len(shapes)):
-        shape, up, down, total = shapes[k], ups[k], downs[k], 0.0
+        shape, up, down, total, raised = shapes[k], ups[k], downs[k], 0.0, 0.0
         for i in range(len(shape)):
             total = add_in_any_order(total, np.float64(shape[i] * (down[i] - up[i])))
+            raised = add_in_any_order(raised, np.float64(shape[i] * up[i]))
         gain, cost = real(max(total, 0) / len(shape)), real(max(-total, 0) / len(shape))
+        cancelled, peak = real(0 if rms else (raised + min(total, 0)) / len(shape)), real(_PEAK * len(shape))
         slope = real(min(weight / norms[k], steepest))
         for i in range(len(shape)):
             along = shape[i] if rms else real(1)
-            up[i] = slope * (up[i] + along * gain) * real(seen[i])
-            down[i] = slope * (down[i] + along * cost) * real(seen[i])
+            damping = cancelled * min(shape[i] / peak, real(1))
+            up[i] = slope * (up[i] + along * gain + damping) * real(seen[i])
+            down[i] = slope * (down[i] + along * cost + damping) * real(seen[i])
