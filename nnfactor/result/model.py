@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnfactor import _arguments as arguments
+from nnfactor.data.basis import formed
 from nnfactor.data.checks import is_sparse
 from nnfactor.data.factor import Factor, squarest_cut
 from nnfactor.data.intake import Input
@@ -19,7 +20,6 @@ from nnfactor.data.prepared import Data, Scale
 from nnfactor.kernels.model import filled, shared_out
 from nnfactor.kernels.threads import limit_threads
 from nnfactor.result.transform import fitted_coefficients, new_data
-from nnfactor.solve.features import formed
 
 if TYPE_CHECKING:
     from nnfactor.result.factorization import Factorization

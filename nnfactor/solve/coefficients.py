@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnfactor.data.basis import basis_gram
 from nnfactor.data.factor import Factor
 from nnfactor.data.prepared import Data, Scale
 from nnfactor.data.sparse import Sparse
@@ -21,7 +22,6 @@ from nnfactor.kernels.prior import RowPrior
 from nnfactor.kernels.sample import Basis
 from nnfactor.plugin import Divergence
 from nnfactor.solve.bands import bands
-from nnfactor.solve.features import basis_gram
 from nnfactor.solve.training import Training, no_prior
 
 # A row of a factor this far below its columns' means is held up by the floor alone: its slice was empty in

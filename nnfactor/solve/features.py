@@ -1,15 +1,14 @@
 """Linear features of samples (Zafeiriou 2009, equations 45 to 49): their products with a basis Z, mixed."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nnfactor.data.factor import Factor, khatri_rao
+from nnfactor.data.basis import basis_gram, formed
+from nnfactor.data.factor import Factor
 from nnfactor.data.storage import Storage
 from nnfactor.kernels.cells import Rule
-from nnfactor.kernels.threads import limit_threads
 
 LINEAR_METHODS = ("correlation", "orthogonal", "pinv")
 # Directions that the unit-norm basis spans by less than this, squared, count as not spanned.
@@ -43,20 +42,6 @@ def plain_features(samples: Any, factors: Sequence[np.ndarray], mode: int, metho
         features = rows @ mixed.astype(samples.dtype, copy=False)
     # A missing or infinite cell spoils its sample's features, so the cells need no pass of their own.
     return features if np.isfinite(features).all() else None
-
-
-def formed(basis: Sequence[np.ndarray]) -> np.ndarray:
-    """Z' from Z's (size, rank) factors, for BLAS to multiply: idle threads of ours would hold up its own."""
-    if len(basis) == 1:
-        return basis[0].T
-    with limit_threads(1):
-        return khatri_rao([factor.T for factor in basis])
-
-
-def basis_gram(basis: Sequence[np.ndarray]) -> np.ndarray:
-    """Z'Z in float64, from Z's (size, rank) factors."""
-    exact = [factor.astype(np.float64, copy=False) for factor in basis]
-    return functools.reduce(np.multiply, [factor.T @ factor for factor in exact])
 
 
 def _basis(factors: Sequence[np.ndarray], mode: int) -> list[np.ndarray]:
