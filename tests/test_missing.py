@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import reference
 from nnfactor import factorize
+from nnfactor.data.intake import Input
+from nnfactor.data.sparse import Sparse
 from reference import DIVERGENCES, PENALTIES, low_rank, model_of, relative_error
 
 HOLED = np.array([[1, 2], [2, np.nan], [3, 6]])
@@ -146,3 +148,25 @@ def test_weights_beyond_the_range_of_float32_data(size):
     data, weights = DATA.astype(np.float32), np.random.default_rng(0).uniform(1, 2, DATA.shape)
     plain, scaled = (factorize(data, 2, cell_weights=weights * each) for each in (1, size))
     assert scaled.loss / size == pytest.approx(plain.loss, rel=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(220, 160), (40, 30, 30)])
+@pytest.mark.parametrize("marked", ["nan", "mask", "masked array", "weights"])
+@pytest.mark.parametrize("divergence", ["frobenius", "is"])
+def test_mostly_missing_arrays_give_the_same_fit_from_a_list_of_their_cells(
+    shape, marked, divergence, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    counts, seen = rng.poisson(9 * low_rank(shape, 2)).astype(np.uint8), rng.random(shape) < 0.05
+    data, settings = {
+        "nan": (np.asfortranarray(np.where(seen, counts, np.nan)), {}),
+        "mask": (counts, {"mask": seen}),
+        "masked array": (np.ma.array(counts, mask=~seen), {}),
+        "weights": (counts, {"cell_weights": seen * rng.uniform(1, 3, shape)}),
+    }[marked]
+    assert isinstance(Input(data, **settings).storage(None, 2), Sparse)
+    listed = factorize(data, 2, divergence=divergence, max_iter=15, tol=0, **settings)
+    monkeypatch.setattr("nnfactor.data.intake._FEW_OBSERVED", 0)
+    whole = factorize(data, 2, divergence=divergence, max_iter=15, tol=0, **settings)
+    assert (listed.shrinkage, listed.n_missing) == (whole.shrinkage, (~seen).sum())
+    assert_allclose(listed.reconstruct(), whole.reconstruct(), rtol=1e-6)

@@ -23,6 +23,9 @@ from nnfactor.plugin import Divergence
 # Zeros that must be visited one by one: past this, each sweep takes minutes.
 MOST_DENSE_CELLS = 2**33
 _COPIED_CELLS = 2**21
+# With a smaller share observed, a list of those cells is a fraction of the array's size, and 3 to 7 times as
+# fast to pass over. Small arrays gain nothing.
+_FEW_OBSERVED, _FEWEST_CELLS = 0.08, 2**15
 
 
 class Input:
@@ -35,7 +38,7 @@ class Input:
         self.dtype = checks.working_dtype(self.array.dtype)
         self.sparse = checks.is_sparse(self.array)
         self.cells: Sparse | None = None
-        """The sparse data's storage, once it has been read."""
+        """The storage of sparse data, or of mostly missing ones, once it has been read."""
         self.stored_only = isinstance(mask, str)
         if self.stored_only and mask != "stored":
             raise ValueError(f'mask must be an array or "stored", not {mask!r}')
@@ -52,7 +55,12 @@ class Input:
         """The cheapest way to pass over these data under `divergence`, or for products alone."""
         if checks.is_dask(self.array):
             return Scheduled(self._arrays, functools.partial(_open_chunk, self.stored_only, divergence, rank))
-        return self._local_storage(divergence, rank)
+        storage, size = self._local_storage(divergence, rank), math.prod(self.shape)
+        if self.sparse or checks.is_lazy(self.array) or checks.is_mapped(self.array) or size < _FEWEST_CELLS:
+            return storage
+        if 0 < size - storage.survey.missing < _FEW_OBSERVED * size:
+            self.cells = self._observed_cells()
+        return self.cells or storage
 
     def map_samples(self, work: Callable[[Block], Any], divergence: Divergence, mode: int) -> Iterator[Any]:
         """`work` on runs of whole slices along `mode`, in order, each with that mode moved to the front.
@@ -62,18 +70,18 @@ class Input:
         if checks.is_dask(self.array):
             on_chunk = functools.partial(_map_chunk, self.stored_only, work, divergence, mode)
             return itertools.chain.from_iterable(map_slabs(self._arrays, mode, on_chunk))
-        if self.sparse and (stored := self.sparse_cells(divergence)) is not None:
+        if stored := self.sparse_cells(divergence):
             return iter([work(stored.as_samples(mode))])
         return map(work, self._dense_samples(mode))
 
     def sparse_cells(self, divergence: Divergence | None) -> Sparse | None:
-        """Sparse data as sparse storage, or None where their zeros have to be visited."""
-        if self.cells is None or not (self.cells.stored_only or stays_sparse(divergence)):
+        """The data as sparse storage, or None where every cell has to be visited."""
+        if self.sparse and not (self.cells and (self.cells.stored_only or stays_sparse(divergence))):
             self.cells = sparse_storage(self.array, self.mask, self.weights, self.stored_only, divergence)
         return self.cells
 
     def with_cells(self, cells: Sparse) -> "Input":
-        """The same sparse input, with other cells in place of those that it would read."""
+        """The same input, with other cells in place of those that it would read."""
         other = copy.copy(self)
         other.cells = cells
         return other
@@ -141,6 +149,15 @@ class Input:
 
     def _block(self, rank: int, place: Place) -> Local:
         return in_memory(*self.read(place), rank)
+
+    def _observed_cells(self) -> Sparse:
+        values, weights = self.read(tiling.everything(self.shape))
+        observed = values == values
+        if weights is not None:
+            observed &= weights > 0
+        places = np.nonzero(observed)
+        weights = None if weights is None or self.weights is None else weights[places]
+        return Sparse.from_coordinates(self.shape, places, values[places], weights, stored_only=True)
 
     def _dense_samples(self, mode: int) -> Iterator[Dense]:
         for place in tile(self.shape, tiling.slab(self.shape, self.dtype.itemsize, mode, self._grain)):

@@ -55,7 +55,7 @@ class Split:
 
     def __init__(self, given: Input, data: Data, rank: int, share: float, rng: np.random.Generator) -> None:
         draw = _Draw(data.shape, rng)
-        if given.sparse and (stored := given.sparse_cells(data.divergence)):
+        if stored := given.sparse_cells(data.divergence):
             cells, strata = _split_sparse(stored, draw, share, rng)
             self.given = given.with_cells(cells)
         else:
