@@ -8,12 +8,13 @@ from pathlib import Path
 import numba
 from threadpoolctl import threadpool_limits
 
-from benchmarks import defaults, endurance, passes, races, resources, sweep
+from benchmarks import crops, defaults, endurance, passes, races, resources, sweep
 from benchmarks.report import Options, Table, conditions, machine
 
 SECTIONS: dict[str, Callable[[Options], Iterable[Table]]] = {
     "races": races.races,
     "defaults": defaults.defaults,
+    "crops": crops.crops,
     "rate": passes.rate,
     "mu": passes.multiplicative,
     "overheads": passes.overheads,
