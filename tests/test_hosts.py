@@ -18,6 +18,8 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from nnfactor import factorize
+from nnfactor.kernels.arithmetic import _times
+from nnfactor.kernels.parallel import Kernel
 from reference import low_rank, random_factors
 
 # Large enough for the kernels to start threads.
@@ -66,6 +68,12 @@ def test_several_python_threads():
         with ThreadPoolExecutor(4) as pool:
             assert list(pool.map(loss_of, range(8))) == wanted
         assert thread_settings() == before
+
+
+@pytest.mark.parametrize("name", ["_pack", "_compiled"])
+def test_threads_that_first_call_a_kernel_together_share_its_dispatchers(name):
+    kernel, unlocked = Kernel(_times._body), getattr(Kernel, name).func
+    assert unlocked(kernel) is unlocked(kernel)
 
 
 def test_joblib():

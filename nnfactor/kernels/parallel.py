@@ -59,11 +59,13 @@ class Kernel:
 
     @functools.cached_property
     def _pack(self) -> Any:
-        return jit(specialize(_pack, self._body.__qualname__))
+        # Since Python 3.12, several threads may get here at once. All must go on with the first one's.
+        return vars(self).setdefault("_pack", jit(specialize(_pack, self._body.__qualname__)))
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        return jit(specialize(self._body, ""), _nrt=False, no_cpython_wrapper=True)
+        compiled = jit(specialize(self._body, ""), _nrt=False, no_cpython_wrapper=True)
+        return vars(self).setdefault("_compiled", compiled)
 
     def _compile(self, task: int, arguments: tuple[Any, ...]) -> int:
         """By itself, since Numba would optimise it once more inside any function that named it."""
