@@ -26,6 +26,15 @@ def test_light_cells_are_predicted_well(name, holding, light):
     assert error(model, truth, ~SEEN) < 0.95 * error(truth[SEEN].mean(), truth, ~SEEN)
 
 
+@pytest.mark.parametrize("light", [1e-9, 1e-3])
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("name", ["frobenius", "kl"])
+def test_wholly_light_slices_do_not_hold_the_others_down(name, turned, light):
+    weights = np.where(SEEN & (np.arange(40) >= 20), 1, light)
+    data, weights = (COUNTS.T, weights.T) if turned else (COUNTS, weights)
+    assert model_of(factorize(data, 3, divergence=name, cell_weights=weights)).max() < COUNTS.max()
+
+
 @pytest.mark.parametrize("kind", ["dense", "stored", "dask"])
 @pytest.mark.parametrize("name", ["frobenius", "kl"])
 def test_tiny_weights_act_like_a_mask(name, kind):

@@ -2,7 +2,8 @@
 
 A cell counts in full down to a twentieth of the typical (root mean square) weight in the lightest of its
 slices. Below that, it fades with the square of its weight. So a slice that is light throughout counts in
-full, and a few very heavy cells discount little.
+full, and a few very heavy cells discount little. But where light cells outnumber the heavy ones even so, they
+stand for holes, and a wholly light slice is one long hole. Then the whole array's typical weight decides.
 """
 
 import functools
@@ -34,7 +35,14 @@ def slice_counts(data: Data, given: Input) -> list[np.ndarray]:
             others = list(map(np.add, others, parts))
         return [np.concatenate(firsts, axis=-1), *others]
 
-    return tally(_counts, [_limits(*each) for each in tally(_moments)[1:]])
+    first, *others = tally(_moments)
+    limits = [_limits(*each) for each in others]
+    counts = tally(_counts, 0.0, limits)
+    # Fewer heavy cells than slices only pin the model, and leave the rest of it to the light ones.
+    if (light := data.observed - counts[0].sum()) > (slices := sum(data.shape)):
+        heavy = tally(_counts, _limits(*first.sum(axis=1)), limits)
+        return heavy if slices < heavy[0].sum() < light else counts
+    return counts
 
 
 def sample_counts(samples: Block, degree: float) -> tuple[np.ndarray, np.ndarray]:
@@ -72,11 +80,11 @@ def _moments(scale: float, block: Block) -> list[np.ndarray]:
     return [np.array([slice_sums(block, term, mode) for term in terms]) for mode in range(len(block.shape))]
 
 
-def _counts(scale: float, other_limits: Sequence[np.ndarray], block: Block) -> list[np.ndarray]:
+def _counts(scale: float, least: float, other_limits: Sequence[np.ndarray], block: Block) -> list[np.ndarray]:
     """A block holds whole slices along mode 0, so it knows their limits itself."""
     weights = _weights(block, scale)
     own = _limits(slice_sums(block, weights > 0), slice_sums(block, weights**2))
-    shares = _shares(weights, _least_at_cells(block, [own, *other_limits]))
+    shares = _shares(weights, np.maximum(_least_at_cells(block, [own, *other_limits]), least))
     return [slice_sums(block, shares, mode) for mode in range(len(block.shape))]
 
 
