@@ -130,9 +130,16 @@ def test_large_formats_stay_lazy(run, calls):
 def test_masks(run):
     scipy.sparse.save_npz("s.npz", scipy.sparse.csr_array([[1, 2], [2, 0], [3, 6]]))
     np.save("m.npy", [[True, True], [True, False], [True, True]])
-    for mask in ("stored", "m.npy"):
+    np.savez("m.npz", seen=np.load("m.npy"), other=np.ones((3, 2)))
+    assert "(--mask-key)" in run("fit s.npz -k 1 --mask m.npz -o out", 1)
+    for mask in ("stored", "m.npy", "m.npz --mask-key seen"):
         run(f"fit s.npz -k 1 --mask {mask} -o out --overwrite --no-pictures")
         assert nnfactor.load("out/fit.npz").reconstruct()[1, 1] == pytest.approx(4, 1e-2)
+
+
+def test_a_missing_parameter_shows_how_to_write_it(run):
+    np.save("a.npy", np.ones((3, 2)))
+    assert "as in beta:beta=0.5" in run("fit a.npy -k 1 --divergence alpha -o out", 1)
 
 
 BY_NAME = pd.DataFrame({"class": CLASSES, "age": range(12)}, TABLE.index).iloc[::-1]

@@ -3,6 +3,7 @@
 import json
 import math
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,9 @@ def read_data(args: Namespace) -> tuple[Named, Any, tuple[int, ...] | None]:
     mask = args.mask
     if isinstance(mask, Path):
         layout = {name: value for name, value in options.items() if name not in ("key", "skip_rows")}
-        mask = companion_values(read(mask, **(layout if is_table(mask) else {})), data.axes, "--mask")
+        mask = companion_values(_read_mask(mask, args.mask_key, layout), data.axes, "--mask")
+    elif args.mask_key is not None:
+        raise ValueError("--mask-key needs --mask FILE")
     shape = tuple(data.values.shape[1:])
     pictorial = args.flatten or [axis.name for axis in data.axes[1:3]] == ["y", "x"]
     image_shape = shape if pictorial and len(shape) > 1 and shape[2:] in ((), (3,)) else None
@@ -45,6 +48,13 @@ def read_data(args: Namespace) -> tuple[Named, Any, tuple[int, ...] | None]:
             mask = _flat(np.broadcast_to(mask, data.values.shape))
         data = replace(data, values=_flat(data.values), axes=(data.axes[0], Axis()))
     return data, mask, image_shape
+
+
+def _read_mask(path: Path, key: str | None, layout: dict[str, Any]) -> Named:
+    try:
+        return read(path, key=key, **(layout if is_table(path) else {}))
+    except ValueError as error:
+        raise ValueError(f"--mask: {error}".replace("(--key)", "(--mask-key)")) from error
 
 
 def _flat(values: Any) -> Any:
@@ -70,7 +80,7 @@ def fit_options(args: Namespace, data: Named) -> dict[str, Any]:
     }
     if args.divergence is not None:
         name, parameters = _plugin(args.divergence)
-        options["divergence"] = registry.divergence(name, **parameters)
+        options["divergence"] = _built(registry.divergence, name, parameters)
     return options
 
 
@@ -95,7 +105,7 @@ def _penalties(texts: list[str], axes: tuple[Axis, ...]) -> list[Penalty] | dict
     for name, parameters in map(_plugin, texts):
         mode = parameters.pop("mode", None)
         among = anywhere if mode is None else placed.setdefault(find_mode(mode, axes, f"{name}'s mode"), [])
-        among.append(registry.penalty(name, **parameters))
+        among.append(_built(registry.penalty, name, parameters))
     if placed and anywhere:
         raise ValueError("give every --penalty a mode, as in l1:mode=0, or none of them")
     return placed or anywhere
@@ -109,6 +119,13 @@ def _plugin(text: str) -> tuple[str, dict[str, Any]]:
     if len(parameters) < len(pairs) or not all(value.strip() for _, _, value in pairs):
         raise ValueError(f"{text!r} must give each parameter once, as in toeplitz:rho=0.3,strength=1")
     return name.strip(), parameters
+
+
+def _built(build: Callable[..., Any], name: str, parameters: dict[str, Any]) -> Any:
+    try:
+        return build(name, **parameters)
+    except TypeError as error:
+        raise TypeError(f"{error}. Parameters follow the name, as in beta:beta=0.5") from None
 
 
 def _value(text: str) -> Any:

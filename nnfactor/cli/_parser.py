@@ -112,6 +112,7 @@ def _input(sub: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help='True where a cell is observed, or "stored" for a sparse file',
     )
+    add("--mask-key", metavar="NAME", help="the array of that file")
     add("--flatten", action="store_true", help="merge all modes after the first, as in images x pixels")
 
 
