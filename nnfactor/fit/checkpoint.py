@@ -21,7 +21,7 @@ from nnfactor.kernels.functions import fingerprint
 from nnfactor.result.archive import read_archive, write_archive
 from nnfactor.solve.loop import State
 from nnfactor.solve.objective import Point
-from nnfactor.solve.problem import Run, Saved
+from nnfactor.solve.run import Run, Saved
 
 KIND, VERSION = "checkpoint", 1
 INTERVAL_S = 10.0

@@ -13,7 +13,8 @@ from nnfactor.data.prepared import Data
 from nnfactor.plugin import Divergence
 from nnfactor.result.factorization import Factorization
 from nnfactor.solve.counts import slice_counts
-from nnfactor.solve.problem import Problem, Run
+from nnfactor.solve.problem import Problem
+from nnfactor.solve.run import Run
 from nnfactor.solve.strengths import with_strengths
 
 

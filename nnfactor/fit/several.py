@@ -15,7 +15,8 @@ from nnfactor.fit.checkpoint import Checkpoint
 from nnfactor.fit.request import Request
 from nnfactor.kernels.threads import available_threads, limit_threads
 from nnfactor.result.factorization import Factorization
-from nnfactor.solve.problem import Problem, Run
+from nnfactor.solve.problem import Problem
+from nnfactor.solve.run import Run
 
 # Multiply-adds in a pass over the data, for each thread. With less than the first, a sweep is mostly Python,
 # and threads fight over the interpreter's lock. With more than the second, the kernels spread one start well.

@@ -10,7 +10,8 @@ import numpy as np
 from nnfactor.fit.held_out import Split, draw_splits, is_splittable, mean_and_error
 from nnfactor.solve.exposure import is_thin, lack_much
 from nnfactor.solve.finish import Model
-from nnfactor.solve.problem import Problem, Run
+from nnfactor.solve.problem import Problem
+from nnfactor.solve.run import Run
 from nnfactor.solve.shrinkage import MILD
 
 Show = Callable[[int, float], None]

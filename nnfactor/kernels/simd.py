@@ -23,6 +23,9 @@ PADDING = 64
 INDEX = ir.IntType(64)
 _INT32 = ir.IntType(32)
 
+# Once it has freed a block this large, glibc reuses the arrays that a sweep frees instead of unmapping them.
+np.empty(31 * 2**20, np.uint8)
+
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An uninitialised array that starts on a cache line."""

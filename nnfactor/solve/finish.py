@@ -26,8 +26,8 @@ def tidy(objective: Objective, point: Point) -> Point:
     """Zero the entries that only the floor held up, and give slices without data the mean of the others."""
     data, factors = objective.data, list(point.factors)
     terms = objective.penalties.terms if objective.penalties else []
-    penalised = {bound.mode for bound in terms}
-    informed = {bound.mode for bound in terms if bound.seen is None}
+    penalised = {term.mode for term in terms}
+    informed = {term.mode for term in terms if term.seen is None}
     changed = point.loss < _NEARLY_EXACT * data.typical_loss
     for mode in objective.free_modes:
         values, bounds = factors[mode].values.copy(), objective.bounds(point.factors, mode)

@@ -11,15 +11,13 @@ from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.recorded import RecordedSweeper
 from nnfactor.solve.sweep import LASTING_CAUTION, Sweeper
 
-_HALVINGS = 10
+# How far down the ladder one sweep may go, and a whole fit. Steps any shorter change nothing.
+_MOST_RETRIES, _MOST_CAUTION = 10, 30
 # The stopping rule looks at this many sweeps, so that one restart of the momentum does not end a fit.
 _WINDOW = 8
 _MOST_MOMENTUM = 0.9
 # A component with less than this share of an average one's total may be stuck, not finished.
 _WEAK = 1e-4
-
-# Once it has freed a block this large, glibc reuses the arrays that a sweep frees instead of unmapping them.
-np.empty(31 * 2**20, np.uint8)
 
 
 @dataclass(slots=True)
@@ -61,7 +59,7 @@ class Solver:
         """The state one accepted sweep later. Without `going_on`, it is spared the work for another."""
         objective, point = self.objective, state.point
         least = self.sweeper.relaxed(state.caution, state.n_iter)
-        for caution in range(least, min(least + _HALVINGS, 3 * _HALVINGS) + 1):
+        for caution in range(least, min(least + _MOST_RETRIES, _MOST_CAUTION) + 1):
             leaping = self._accelerated and state.streak > 0 and caution == least
             nesterov = min((state.streak + 2) / (state.streak + 5), _MOST_MOMENTUM)
             landed, reached = self.sweeper.attempt(point, state.landed, nesterov * leaping, caution, going_on)

@@ -30,7 +30,7 @@ class Placement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bound:
+class Attached:
     """A penalty bound to one mode."""
 
     penalty: Penalty
@@ -76,28 +76,28 @@ class ShapePenalties:
     def __init__(
         self, placements: Sequence[Placement], data: Data, rank: int, classes: dict[int, np.ndarray]
     ) -> None:
-        self.terms: list[Bound] = []
+        self.terms: list[Attached] = []
         self._views: list[tuple[np.ndarray, bool]] = []
         for penalty, modes in placements:
             strength = (penalty.strength or 0.0) / len(modes)
             for mode in modes if strength else ():
-                bound = Bound(penalty, mode, _bind(penalty, mode, data, classes.get(mode), False), strength)
-                flat = bound(np.ones((rank, data.shape[mode]), data.dtype))
+                term = Attached(penalty, mode, _bind(penalty, mode, data, classes.get(mode), False), strength)
+                flat = term(np.ones((rank, data.shape[mode]), data.dtype))
                 size = float(np.max(flat.numerator + flat.denominator)) or 1.0
                 # A penalty that only pushes down would park a column's weight in slices without data.
                 observed = data.survey.slices[mode][1] > 0
                 seen = None if observed.all() or np.any(flat.numerator) else observed
-                self.terms.append(replace(bound, size=size * rank * data.shape[mode], seen=seen))
+                self.terms.append(replace(term, size=size * rank * data.shape[mode], seen=seen))
                 self._views.append((observed | (seen is None), penalty.norm == "rms"))
 
     def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
         """The sum that is added to log(loss), and what `parts` needs at these factors."""
         total, memos = 0.0, []
-        for bound, view in zip(self.terms, self._views, strict=True):
-            shapes, norms = normalised(factors[bound.mode].values, *view)
-            value, numerator, denominator = bound(shapes)
-            total += bound.strength * math.asinh(value / bound.size)
-            slope = bound.strength / math.hypot(bound.size, value)
+        for term, view in zip(self.terms, self._views, strict=True):
+            shapes, norms = normalised(factors[term.mode].values, *view)
+            value, numerator, denominator = term(shapes)
+            total += term.strength * math.asinh(value / term.size)
+            slope = term.strength / math.hypot(term.size, value)
             memos.append((functools.partial(chain_rule, shapes, norms, *view, numerator, denominator), slope))
         return total, memos
 
@@ -105,8 +105,8 @@ class ShapePenalties:
         """The terms on `mode`, whose factor is still the one that `memos` were made at."""
         return [
             Part(*terms_at(loss * slope))
-            for bound, (terms_at, slope) in zip(self.terms, memos, strict=True)
-            if bound.mode == mode
+            for term, (terms_at, slope) in zip(self.terms, memos, strict=True)
+            if term.mode == mode
         ]
 
 
@@ -128,12 +128,14 @@ class RawPenalties:
         sample_mode: int,
         fixed: Sequence[int],
     ) -> None:
-        self.terms: list[Bound] = []
+        self.terms: list[Attached] = []
         for penalty, modes in placements:
             for mode in modes:
                 evaluate = _bind(penalty, mode, data, classes.get(mode), raw=True)
-                self.terms.append(Bound(penalty, mode, evaluate, (penalty.strength or 0.0) / data.loss_unit))
-        penalised = {bound.mode for bound in self.terms}
+                self.terms.append(
+                    Attached(penalty, mode, evaluate, (penalty.strength or 0.0) / data.loss_unit)
+                )
+        penalised = {term.mode for term in self.terms}
         self.carrier = sample_mode if sample_mode in penalised else max(penalised)
         self.pinned = {
             mode: first for mode, first in enumerate(fixed) if mode not in penalised and first < rank
@@ -151,28 +153,28 @@ class RawPenalties:
 
     def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
         units = self.units(factors)
-        values, parts = zip(*(_in_units(bound, factors, units) for bound in self.terms), strict=True)
+        values, parts = zip(*(_in_units(term, factors, units) for term in self.terms), strict=True)
         return math.fsum(values), list(parts)
 
     def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
         parts = []
-        for bound, part in zip(self.terms, memos, strict=True):
-            carries = bound.mode == self.carrier and self.pinned
-            if bound.strength == 0 or not (bound.mode == mode or (carries and mode in self.pinned)):
+        for term, part in zip(self.terms, memos, strict=True):
+            carries = term.mode == self.carrier and self.pinned
+            if term.strength == 0 or not (term.mode == mode or (carries and mode in self.pinned)):
                 continue
             if carries:  # Its scale has moved with the pinned modes.
-                part = _in_units(bound, factors, self.units(factors))[1]
-            parts.append(part if bound.mode == mode else _pull(part, factors[bound.mode], factors[mode]))
+                part = _in_units(term, factors, self.units(factors))[1]
+            parts.append(part if term.mode == mode else _pull(part, factors[term.mode], factors[mode]))
         return parts
 
 
-def _in_units(bound: Bound, factors: Factors, units: list[np.ndarray]) -> tuple[float, Part]:
+def _in_units(term: Attached, factors: Factors, units: list[np.ndarray]) -> tuple[float, Part]:
     """A raw penalty's value, and its terms for the factor's values."""
-    values, unit = factors[bound.mode].values, units[bound.mode][:, None]
-    value, *terms = bound(values * unit)
-    slope = bound.strength * unit
+    values, unit = factors[term.mode].values, units[term.mode][:, None]
+    value, *terms = term(values * unit)
+    slope = term.strength * unit
     numerator, denominator = (np.multiply(slope, each, out=np.empty(values.shape)) for each in terms)
-    return bound.strength * value, Part(numerator, denominator, bound.penalty.degrees)
+    return term.strength * value, Part(numerator, denominator, term.penalty.degrees)
 
 
 def _pull(part: Part, carrier: Factor, pinned: Factor) -> Part:

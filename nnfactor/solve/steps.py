@@ -1,4 +1,4 @@
-"""The three ways to turn one mode's sums into its next factor. The guard shortens them `caution` times."""
+"""The three ways to turn one mode's sums into its next factor. The guard may shorten them."""
 
 import functools
 import math
@@ -45,16 +45,16 @@ class Multiplicative:
         self._ones = np.ones((objective.rank, 1), objective.data.dtype)
 
     def __call__(
-        self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
+        self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, shortenings: int
     ) -> np.ndarray:
         values, denominator = factors[mode].values, sums.denominator
         if denominator is None:
             denominator = mixed(other_gram(factors, mode), values)
         parts = [*parts, Part(sums.numerator, denominator, self._degrees)]
-        sways, masses = self._reaches[mode] * 16.0**-caution if caution else self._reaches[mode]
+        sways, masses = self._reaches[mode] * 16.0**-shortenings if shortenings else self._reaches[mode]
         lift = Lift(sways, masses, denominator)
         numerator, denominator, exponent = self._ratio(parts, values.dtype)
-        return multiplicative_step(values, numerator, denominator, exponent / 2**caution, lift, bounds)
+        return multiplicative_step(values, numerator, denominator, exponent / 2**shortenings, lift, bounds)
 
     def _ratio(self, parts: list[Part], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, float]:
         """A numerator and a denominator of `dtype`, and their exponent."""
@@ -118,14 +118,14 @@ class Hals:
         return objective.data.divergence.quadratic and objective.data.coverage >= 0.5 and not objective.shrunk
 
     def __call__(
-        self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
+        self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, shortenings: int
     ) -> np.ndarray:
         values, gram, target = factors[mode].values, other_gram(factors, mode), sums.numerator
         if sums.denominator is not None:
             target = plus(plus(mixed(gram, values), sums.denominator, -1.0), target)
-        if parts or caution:
+        if parts or shortenings:
             ups, downs = _added(parts) if parts else np.zeros((2, *values.shape), values.dtype)
-            target, gram = pulled(values, target, gram, ups, downs, caution)
+            target, gram = pulled(values, target, gram, ups, downs, shortenings)
         return hals_step(values, target, gram, self._repeats[mode], bounds)
 
 
@@ -149,7 +149,7 @@ class Scaled:
         return data.nonzeros * _MOST_CONTRAST > data.cells and data.contrast < _MOST_CONTRAST
 
     def __call__(
-        self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, caution: int
+        self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, shortenings: int
     ) -> np.ndarray:
         assert sums.denominator is not None
         factor, gram, repeats = factors[mode], other_gram(factors, mode), self._repeats[mode]
@@ -158,7 +158,7 @@ class Scaled:
             ups, downs = _added(parts)
             gram = stiffened(factor.values, factor.sums, sums.denominator, gram, downs)
             terms = plus(ups, sums.numerator), plus(downs, sums.denominator)
-        exponent = self._exponent * _SHORTER**caution
+        exponent = self._exponent * _SHORTER**shortenings
         return scaled_step(factor.values, *terms, gram, exponent, self._damping, repeats, bounds)
 
 
