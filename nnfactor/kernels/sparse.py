@@ -82,8 +82,11 @@ def sparse_pass(
 def _transpose(worker: int, workers: int, factor: np.ndarray, table: np.ndarray) -> None:
     rank, size = factor.shape
     for i in share(worker, workers, size):
-        for k in range(table.shape[1]):
-            table[i, k] = factor[k, i] if k < rank else 0
+        row = table[i]
+        for k in range(rank):
+            row[k] = factor[k, i]
+        for k in range(rank, len(row)):
+            row[k] = 0
 
 
 @helper
