@@ -115,6 +115,11 @@ def companion(array: Any, name: str, shape: tuple[int, ...]) -> Any:
     return array
 
 
+def observed(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Where a cell is neither NaN nor without weight."""
+    return values == values if weights is None else (values == values) & (weights > 0)
+
+
 def observation_weights(mask: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray | None:
     """Check the values of a mask and of cell weights, and combine them."""
     mask = None if mask is None else np.ma.filled(mask, False)

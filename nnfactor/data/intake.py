@@ -91,12 +91,12 @@ class Input:
         if checks.is_dask(self.array):
             return _of_chunks(self.stored_only, *map(loaded, self._arrays)).dense()
         values, weights = self.read(tiling.everything(self.shape))
-        observed = values == values
+        observed = checks.observed(values, weights)
         if self.stored_only:
             stored = np.zeros(self.shape, bool)
             stored[stored_cells(self.array)[0]] = True
             observed &= stored
-        return values, observed if weights is None else observed & (weights > 0)
+        return values, observed
 
     def read(self, place: Place) -> tuple[np.ndarray, np.ndarray | None]:
         """The values at `place` and their weights, as views where possible."""
@@ -152,10 +152,7 @@ class Input:
 
     def _observed_cells(self) -> Sparse:
         values, weights = self.read(tiling.everything(self.shape))
-        observed = values == values
-        if weights is not None:
-            observed &= weights > 0
-        places = np.nonzero(observed)
+        places = np.nonzero(checks.observed(values, weights))
         weights = None if weights is None or self.weights is None else weights[places]
         return Sparse.from_coordinates(self.shape, places, values[places], weights, stored_only=True)
 

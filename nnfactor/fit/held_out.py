@@ -137,8 +137,7 @@ def _split_dense(given: Input, draw: _Draw, share: float) -> tuple[Input, list[S
     shape, parts = given.shape, []
     for place in tile(shape, block_shape(shape, _BLOCK_CELLS, range(len(shape)))):
         block, weights = given.read(place)
-        drawn = draw(np.ogrid[place], share) & ~np.isnan(block)
-        inside = np.nonzero(drawn if weights is None else drawn & (weights > 0))
+        inside = np.nonzero(draw(np.ogrid[place], share) & checks.observed(block, weights))
         cells = block[inside], np.ones(len(inside[0])) if weights is None else weights[inside]
         parts.append((*(index + span.start for index, span in zip(inside, place, strict=True)), *cells))
     *held, values, weights = map(np.concatenate, zip(*parts, strict=True))
@@ -176,7 +175,7 @@ def _split_sparse(
     shape, coordinates, stored_only = storage.shape, storage.coordinates(), storage.stored_only
     values, weights = storage.cells[2:]
     weights = np.ones(len(values), np.float32) if weights is None else weights
-    observed = np.flatnonzero((weights > 0) & ~np.isnan(values))
+    observed = np.flatnonzero(checks.observed(values, weights))
     held = observed[draw(coordinates, min(share, MOST_HELD / max(len(observed), 1)))[observed]]
     stored_share = len(held) / max(len(observed), 1)
     stands_for = np.float64(1 if stored_only else 1 / (stored_share or 1))
