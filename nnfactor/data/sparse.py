@@ -76,11 +76,14 @@ class Sparse:
         return rank * sum(self.shape)
 
     def coordinates(self) -> list[np.ndarray]:
-        """Each stored cell's index along each mode."""
+        return [self.indices(mode) for mode in range(len(self.shape))]
+
+    def indices(self, mode: int) -> np.ndarray:
+        """Each stored cell's index along `mode`."""
         starts, others = self.cells[:2]
-        rows = np.repeat(np.arange(self.shape[0], dtype=others.dtype), np.diff(starts))
-        offsets = np.cumsum((0, *self.shape[1:-1])).tolist()
-        return [rows, *(indices - offset for indices, offset in zip(others, offsets, strict=True))]
+        if mode:
+            return others[mode - 1] - sum(self.shape[1:mode])
+        return np.repeat(np.arange(self.shape[0], dtype=others.dtype), np.diff(starts))
 
     @functools.cached_property
     def _scan(self) -> Scan:

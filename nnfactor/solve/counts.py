@@ -68,7 +68,7 @@ def sample_counts(samples: Block, degree: float) -> tuple[np.ndarray, np.ndarray
 def slice_sums(block: Block, values: np.ndarray, mode: int = 0) -> np.ndarray:
     """Each slice's sum of `values`, which hold a number for each of the block's cells."""
     if isinstance(block, Sparse):
-        return np.bincount(block.coordinates()[mode], values, block.shape[mode])
+        return np.bincount(block.indices(mode), values, block.shape[mode])
     others = tuple(m for m in range(len(block.shape)) if m != mode)
     return values.reshape(block.shape).sum(axis=others, dtype=np.float64)
 
