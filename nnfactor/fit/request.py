@@ -40,7 +40,7 @@ class Request:
 
     def result(self, run: Run, unless_converged: str) -> Factorization:
         problem, slices = run.problem, run.problem.data.survey.slices
-        model, loss, objective = run.result()
+        model, loss, objective, thin = run.result()
         return Factorization(
             weights=model.weights,
             factors=model.factors,
@@ -54,7 +54,7 @@ class Request:
             penalties=tuple(problem.placements),
             shrinkage=problem.shrinkage or 0.0,
             plain=problem.plain,
-            thin=run.thin,
+            thin=thin,
             sample_mode=problem.sample_mode,
             scale="raw" if problem.raw else "auto",
             unit=problem.data.scale.unit,

@@ -32,8 +32,6 @@ class Run:
         self.history: list[float] = []
         self.verdict = "the data are all zero" if problem.data.all_zero else None
         """Why it has converged, if it has."""
-        self.thin: dict[int, np.ndarray] = {}
-        """The slices whose rows got the shrinkage in the last `result`."""
         if saved:
             self._resume(*saved)
         else:
@@ -66,14 +64,13 @@ class Run:
                 self.history.append(min([objective.value(self.state.point), *self.history[-1:]]))
                 yield self
 
-    def result(self) -> tuple[Model, float, float]:
-        """The model as it stands, with its loss and objective in the data's units."""
+    def result(self) -> tuple[Model, float, float, dict[int, np.ndarray]]:
+        """The model as it stands, its loss and objective in the data's units, and its shrunk slices."""
         problem, objective = self.problem, self.solver.objective
         sort = not (problem.raw or isinstance(problem.init, Supplied))
         as_given = problem.raw or (isinstance(problem.init, Supplied) and problem.init.weights is None)
         point = tidy(objective, self.state.point)
-        if problem.thin:
-            point, self.thin = with_thin_rows_shrunk(point, problem.data, problem.given, problem.thin)
+        point, thin = with_thin_rows_shrunk(point, problem.data, problem.given, problem.thin)
         # Factors as given may not fit their dtype. Normalised, they do, and the weights take the rest.
         for normalise in (not as_given, not problem.raw):
             with np.errstate(over="ignore"):
@@ -83,5 +80,5 @@ class Run:
         else:
             raise ValueError(f"the factors overflow {problem.data.result_dtype}: rescale the data")
         if problem.data.all_zero:
-            return model, 0.0, 0.0
-        return model, point.loss * problem.data.loss_unit, objective.value(point)
+            return model, 0.0, 0.0, thin
+        return model, point.loss * problem.data.loss_unit, objective.value(point), thin
