@@ -18,15 +18,17 @@ def test_a_replay_follows_its_inputs_through_kernels_and_numpy():
     x = np.arange(6.0).reshape(2, 3)
 
     def compute():
-        (roots,) = in_numpy(lambda array: (np.sqrt(array),), times(x, x))
+        roots = np.empty_like(x)
+        in_numpy([roots], lambda array: [np.sqrt(array)], times(x, x))
         return total((2.0, add_up(plus(roots, x, 3.0), np.float64)), start=1.0), cast(x, np.float32)
 
     recording = Recording(compute)
-    assert recording.result[0] == 1 + 8 * 15
+    found, single = recording()
+    assert found == 1 + 8 * 15
     x += 1
-    recording.replay()
-    assert recording.result[0] == 1 + 8 * 21
-    np.testing.assert_array_equal(recording.result[1], x)
+    assert recording()[0] is found
+    assert found == 1 + 8 * 21
+    np.testing.assert_array_equal(single, x)
 
 
 @given(
@@ -36,7 +38,7 @@ def test_a_replay_follows_its_inputs_through_kernels_and_numpy():
     solver=st.sampled_from(["auto", "mu"]),
     hidden=st.sampled_from([0, 0.1]),
     fixed_columns=st.sampled_from([0, 1, 3]),
-    penalty=st.sampled_from([None, None, "l1", ["zellner", "smooth"]]),
+    penalty=st.sampled_from([None, None, "l1", ["zellner", "smooth"], {1: "frobenius"}]),
     scale=st.sampled_from(["auto", "raw"]),
     storage=st.sampled_from(["dense", "dense", "sparse", "stored"]),
     seed=st.integers(0, 999),

@@ -95,12 +95,11 @@ class Dense:
             return Sums(terms[0], terms[1], loss)
         return Sums(terms[0], times(other_sums(factors, mode), constant, rule.dtype)[:, None], loss)
 
-    def loss(self, rule: Rule, factors: Factors) -> float:
-        return float(self.row_losses(rule, factors).sum())
+    def loss(self, rule: Rule, factors: Factors) -> np.ndarray:
+        return total((1.0, self._losses(rule, factors)))
 
     def row_losses(self, rule: Rule, factors: Factors) -> np.ndarray:
-        left, right = (khatri_rao([factors[mode].values for mode in group]) for group in self._groups)
-        return self._pass(rule, left, right, True, 0, True)[1].sum(axis=0)
+        return self._losses(rule, factors).sum(axis=0)
 
     @property
     def cells(self) -> Cells:
@@ -126,6 +125,10 @@ class Dense:
             total += slab._times(rule, side, np.ascontiguousarray(fibers[:, done : done + width]))
             done += width
         return total
+
+    def _losses(self, rule: Rule, factors: Factors) -> np.ndarray:
+        left, right = (khatri_rao([factors[mode].values for mode in group]) for group in self._groups)
+        return self._pass(rule, left, right, True, 0, True)[1]
 
     def _product(self, rule: Rule, group: tuple[int, ...], others: list[np.ndarray]) -> np.ndarray:
         """A pass without a model, or the last one for this group if the `others` are still the same."""

@@ -38,6 +38,12 @@ class Factor:
             self._gram = gram_matrix(self.values)
         return self._gram
 
+    def twin(self) -> "Factor":
+        """The same factor, with the summaries found so far. Those that it finds later stay its own."""
+        twin = Factor(self.values, self.units, self._sums)
+        twin._gram = self._gram
+        return twin
+
 
 Factors = Sequence[Factor]
 
@@ -54,7 +60,7 @@ def other_gram(factors: Factors, mode: int | None) -> np.ndarray:
 
 def is_lopsided(factors: Factors) -> bool:
     """Whether a component has grown so large in some mode that, in time, it could overflow."""
-    return any(max(factor.sums.tolist()) > 1e5 * factor.values.shape[1] for factor in factors)
+    return any([max(factor.sums.tolist()) > 1e5 * factor.values.shape[1] for factor in factors])
 
 
 def balanced(factors: Factors) -> list[Factor]:

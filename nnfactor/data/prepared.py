@@ -90,8 +90,8 @@ class Data:
     @functools.cached_property
     def energy(self) -> float:
         """Half the sum of the cells' squares. It takes a pass."""
-        return self.storage.loss(
-            self._linear, [Factor(np.ones((1, size), self.dtype)) for size in self.shape]
+        return float(
+            self.storage.loss(self._linear, [Factor(np.ones((1, size), self.dtype)) for size in self.shape])
         )
 
     @functools.cached_property
@@ -124,15 +124,12 @@ class Data:
         sums = self.storage.sums(self.rule, factors, mode, with_loss)
         if type(self.divergence).balance is Divergence.balance:
             return sums
-        numerator, denominator = in_numpy(self._balance, sums.numerator, sums.denominator)
-        return Sums(numerator, denominator, sums.loss)
-
-    def _balance(self, *terms: np.ndarray) -> tuple[np.ndarray, ...]:
-        balanced = self.divergence.balance(*terms)
-        return tuple(np.full(terms[0].shape, each, self.dtype) for each in balanced)
+        balanced = np.empty_like(sums.numerator), np.empty_like(sums.numerator)
+        in_numpy(balanced, self.divergence.balance, sums.numerator, sums.denominator)
+        return Sums(*balanced, sums.loss)
 
     def loss(self, factors: Factors) -> float:
-        return self.storage.loss(self.rule, factors)
+        return float(self.storage.loss(self.rule, factors))
 
     def products(self, factors: Factors, mode: int) -> Sums:
         """The unfolding times the other modes' Khatri-Rao product."""

@@ -117,14 +117,15 @@ class Sparse:
                 of_zeros = mixed(other_gram(factors, mode), own)
             else:
                 of_zeros = times(other_sums(factors, mode), rule.denominator, rule.dtype)[:, None]
-            denominator = (
-                of_zeros if denominator is None else in_numpy(_clipped_sum, denominator, of_zeros)[0]
-            )
+            if denominator is None:
+                denominator = of_zeros
+            else:
+                in_numpy([denominator], _clipped_sum, denominator, of_zeros)
         return Sums(sums[0], denominator, self._with_zeros(losses, rule, factors) if with_loss else 0.0)
 
-    def loss(self, rule: Rule, factors: Factors) -> float:
+    def loss(self, rule: Rule, factors: Factors) -> np.ndarray:
         losses = self._pass(rule, [factor.values for factor in factors], 0, 0, True)[1]
-        return float(self._with_zeros(losses, rule, factors))
+        return self._with_zeros(losses, rule, factors)
 
     def as_samples(self, mode: int) -> "Sparse":
         """The same cells as new samples, with `mode` moved to the front."""

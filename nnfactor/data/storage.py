@@ -79,8 +79,8 @@ class Storage(Protocol):
     def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
         """The rule's terms times the other modes' Khatri-Rao product. Only a divergence gives a loss."""
 
-    def loss(self, rule: Rule, factors: Factors) -> float:
-        """The rule's loss alone."""
+    def loss(self, rule: Rule, factors: Factors) -> Any:
+        """The rule's loss alone, as in `Sums`."""
 
     def gram_times(self, rule: Rule, mode: int, factor: np.ndarray) -> np.ndarray:
         """(factor @ X) @ X.T for the unfolding X along `mode`, under a rule without a divergence."""

@@ -143,7 +143,7 @@ def _sums(rule: Rule, arrays: Sequence[np.ndarray], mode: int, with_loss: bool, 
 
 
 def _loss(rule: Rule, arrays: Sequence[np.ndarray], block: Local) -> float:
-    return block.loss(rule, _as_factors(arrays))
+    return float(block.loss(rule, _as_factors(arrays)))
 
 
 def _expand(rule: Rule, mode: int, block: Local, fibers: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ from nnfactor.kernels.threads import workers_for
 
 
 def times(left: np.ndarray, right: np.ndarray | float, dtype: DTypeLike = np.float64) -> np.ndarray:
-    """left * right, for a C-ordered array and another like it or a number."""
+    """left * right, for a C-ordered array and another like it, a number, or a number for each row."""
     out = np.empty(left.shape, dtype)
     _times(1, left.ravel(), np.ravel(right), out.ravel())
     return out
@@ -22,9 +22,15 @@ def cast(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
 
 @Kernel
 def _times(worker: int, workers: int, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    every = right[0]
-    for i in range(len(out)):
-        out[i] = left[i] * (right[i] if len(right) > 1 else every)
+    if len(right) == len(out):
+        for i in range(len(out)):
+            out[i] = left[i] * right[i]
+        return
+    width = len(out) // len(right)
+    for k in range(len(right)):
+        lefts, products, every = left[k * width :], out[k * width :], right[k]
+        for i in range(width):
+            products[i] = lefts[i] * every
 
 
 def plus(left: np.ndarray, right: np.ndarray, weight: float = 1.0) -> np.ndarray:

@@ -6,7 +6,7 @@ inputs must be computed by kernels or under `in_numpy`, and it must not branch o
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -17,33 +17,35 @@ Result = TypeVar("Result")
 
 
 class Recording(Generic[Result]):
-    """Calls `function`. Each `replay` refills the arrays of its `result` from what its inputs hold then."""
+    """Its first call is `function(*arguments)`. Later ones refill that result from what the inputs then hold."""
 
-    def __init__(self, function: Callable[[], Result]) -> None:
-        self._calls: list[Any] = []
-        self.result = _with_journal(self._calls, function)
+    def __init__(self, function: Callable[..., Result], *arguments: Any) -> None:
+        self._function = functools.partial(function, *arguments)
+        self._calls: list[Any] | None = None
+        self._steps: list[Callable[[], None]] = []
 
-    def replay(self) -> None:
+    def __call__(self) -> Result:
+        if self._calls is None:
+            self._calls = []
+            self._result = _with_journal(self._calls, self._function)
+            return self._result
+        if not self._steps:
+            self._steps = list(_joined(self._calls))
         for step in self._steps:
             step()
-
-    @functools.cached_property
-    def _steps(self) -> list[Callable[[], None]]:
-        return list(_joined(self._calls))
+        return self._result
 
 
-def in_numpy(function: Callable[..., tuple[np.ndarray, ...]], *arguments: Any) -> tuple[np.ndarray, ...]:
-    """`function(*arguments)`, which computes arrays in any way, such that a recording calls it again."""
-    if (calls := journal.get()) is None:
-        return function(*arguments)
-    results = tuple(map(np.array, _with_journal(None, functools.partial(function, *arguments))))
+def in_numpy(outputs: Sequence[np.ndarray], function: Callable[..., Any], *arguments: Any) -> None:
+    """Broadcast each result of `function(*arguments)`, found in any way, into one of the `outputs`."""
 
-    def again() -> None:
-        for result, fresh in zip(results, function(*arguments), strict=True):
-            result[...] = fresh
+    def fill() -> None:
+        for output, result in zip(outputs, function(*arguments), strict=True):
+            output[...] = result
 
-    calls.append(again)
-    return results
+    _with_journal(None, fill)
+    if (calls := journal.get()) is not None:
+        calls.append(fill)
 
 
 def _with_journal(calls: list[Any] | None, function: Callable[[], Result]) -> Result:

@@ -48,15 +48,14 @@ def chain_rule(
     norms: np.ndarray,
     seen: np.ndarray,
     rms: bool,
-    numerator: np.ndarray | float,
-    denominator: np.ndarray | float,
-    weight: float,
+    numerator: np.ndarray,
+    denominator: np.ndarray,
+    weight: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The terms of weight * f(shapes) for the factor, from those of f, which broadcast to `shapes`."""
-    ups, downs = np.empty_like(shapes), np.empty_like(shapes)
-    ups[...], downs[...] = numerator, denominator
-    _chain_rule(workers_for(32 * shapes.size), shapes, norms, seen, rms, weight, ups, downs)
-    return ups, downs
+    """The terms of weight[0] * f(shapes) for the factor, from those of f."""
+    out = np.empty_like(shapes), np.empty_like(shapes)
+    _chain_rule(workers_for(32 * shapes.size), shapes, norms, seen, rms, numerator, denominator, weight, *out)
+    return out
 
 
 @Kernel
@@ -67,9 +66,11 @@ def _chain_rule(
     norms: np.ndarray,
     seen: np.ndarray,
     rms: bool,
-    weight: float,
     ups: np.ndarray,
     downs: np.ndarray,
+    weight: np.ndarray,
+    new_ups: np.ndarray,
+    new_downs: np.ndarray,
 ) -> None:
     real = shapes.dtype.type
     # Past this, a penalty drowns the loss just as well, and its terms stay finite.
@@ -81,9 +82,9 @@ def _chain_rule(
             raised = add_in_any_order(raised, np.float64(shape[i] * up[i]))
         gain, cost = real(max(total, 0) / len(shape)), real(max(-total, 0) / len(shape))
         cancelled, peak = real(0 if rms else (raised + min(total, 0)) / len(shape)), real(_PEAK * len(shape))
-        slope = real(min(weight / norms[k], steepest))
+        slope, new_up, new_down = real(min(weight[0] / norms[k], steepest)), new_ups[k], new_downs[k]
         for i in range(len(shape)):
             along = shape[i] if rms else real(1)
             damping = cancelled * min(shape[i] / peak, real(1))
-            up[i] = slope * (up[i] + along * gain + damping) * real(seen[i])
-            down[i] = slope * (down[i] + along * cost + damping) * real(seen[i])
+            new_up[i] = slope * (up[i] + along * gain + damping) * real(seen[i])
+            new_down[i] = slope * (down[i] + along * cost + damping) * real(seen[i])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnfactor.data.factor import Factor, Factors, balanced, is_lopsided, other_sums
+from nnfactor.data.factor import Factor, Factors, balanced, other_sums
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.recorded import RecordedSweeper
 from nnfactor.solve.sweep import LASTING_CAUTION, Sweeper
@@ -46,7 +46,7 @@ class Solver:
         self.sweeper = kind(objective, accelerated)
 
     def begin(self, factors: Factors) -> State:
-        point = self.objective.at(factors)
+        point = self.sweeper.at(factors)
         if not math.isfinite(point.loss + point.penalty):
             raise ValueError(
                 f"the objective is not finite at the start, under {self.objective.data.divergence!r}: "
@@ -62,14 +62,16 @@ class Solver:
         for caution in range(least, min(least + _MOST_RETRIES, _MOST_CAUTION) + 1):
             leaping = self._accelerated and state.streak > 0 and caution == least
             nesterov = min((state.streak + 2) / (state.streak + 5), _MOST_MOMENTUM)
-            landed, reached = self.sweeper.attempt(point, state.landed, nesterov * leaping, caution, going_on)
+            landed, reached, lopsided = self.sweeper.attempt(
+                point, state.landed, nesterov * leaping, caution, going_on
+            )
             gain, streak = objective.gain(point, reached), state.streak + 1 if leaping else 1
             zigzags = leaping and caution < LASTING_CAUTION and self._zigzags(state, gain)
-            if (lopsided := is_lopsided(landed)) or (leaping and not gain > 0):
+            if lopsided or (leaping and not gain > 0):
                 landed = balanced(landed) if lopsided else landed
-                reached = objective.at(landed, going_on)
+                reached = self.sweeper.at(landed, going_on)
                 gain, streak = objective.gain(point, reached), 1
-            if -objective.noise(point) <= gain < math.inf:
+            if gain < math.inf and (gain >= 0 or gain >= -objective.noise(point)):
                 gains = (*state.gains[1 - _WINDOW :], gain)
                 return State(reached, landed, streak, caution + zigzags, state.n_iter + 1, gains)
         return replace(state, stalled=True)
@@ -107,7 +109,7 @@ class Solver:
             values = factor.values.copy()
             values[weak] = faint * means / means.mean() * rng.random((len(weak), len(means)))
             fresh.append(Factor(values, factor.units))
-        trial = State(objective.at(fresh), fresh)
+        trial = State(self.sweeper.at(fresh), fresh)
         for _ in range(_WINDOW):
             trial = self.advance(trial)
         gain = objective.gain(state.point, trial.point)

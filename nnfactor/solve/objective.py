@@ -57,14 +57,15 @@ class Objective:
         # Raw penalties may shrink a component in every mode, and a floor on its share would hold them up.
         self._least_sums = 1e-3 / rank if self.raw else 1e-30
         self._energy = data.energy if self.by_grams else 0.0
+        self._least_by_grams = min(1e-2, 4e9 * self.rounding) * self._energy or -math.inf
         self._floors = [data.eps * means for means in data.slice_means]
         self._ceilings = [self._ceiling(mode) for mode in range(len(fixed))]
 
     def at(self, factors: Factors, going_on: bool = True) -> Point:
         """Evaluate. If `going_on`, the same pass gives the next sweep's first sums."""
-        if going_on or self.by_grams:
-            return self.point(factors, self.first_sums(factors))
-        return self._point(factors, self.data.loss(factors), None)
+        sums = self.first_sums(factors) if going_on or self.by_grams else None
+        loss = self.data.loss(factors) if sums is None or self.is_rounding(sums.loss) else sums.loss
+        return self.point(factors, loss, sums, self.memos(factors))
 
     def first_sums(self, factors: Factors) -> Sums:
         """The first free mode's sums, with the loss."""
@@ -75,12 +76,18 @@ class Objective:
         overlaps, squares = row_dots(factors[mode].values, numerator), other_gram(factors, None)
         return Sums(numerator, None, total((-1.0, overlaps), (0.5, squares), start=self._energy))
 
-    def point(self, factors: Factors, first_sums: Sums) -> Point:
-        loss = float(first_sums.loss)
-        # Near an exact fit, a loss from Gram matrices is mostly rounding, and the residuals must be summed.
-        if self._energy and loss < min(1e-2, 4e9 * self.rounding) * self._energy:
-            loss = self.data.loss(factors)
-        return self._point(factors, loss, first_sums)
+    def is_rounding(self, loss: Any) -> bool:
+        """Near an exact fit, a loss from Gram matrices is mostly rounding, and the residuals must be summed."""
+        return float(loss) < self._least_by_grams
+
+    def memos(self, factors: Factors) -> list[Any]:
+        """What the penalties give at these factors."""
+        return self.penalties.memos(factors) if self.penalties else []
+
+    def point(self, factors: Factors, loss: Any, first_sums: Sums | None, memos: list[Any]) -> Point:
+        loss = max(float(loss), 0.0)
+        penalty = self.penalties.weigh(memos, loss + self._offset) if self.penalties else 0.0
+        return Point(factors, loss, penalty, first_sums, memos)
 
     def sums(self, factors: Factors, mode: int) -> Sums:
         """The divergence's terms. With `by_grams`, the denominator is left to the step."""
@@ -88,9 +95,7 @@ class Objective:
 
     def parts(self, point: Point, factors: Factors, mode: int) -> list[Part]:
         """The penalties' terms for `mode`, in a sweep that set out from `point` and has reached `factors`."""
-        if self.penalties is None:
-            return []
-        return self.penalties.parts(factors, mode, point.memos, point.loss + self._offset)
+        return self.penalties.parts(factors, mode, point.memos) if self.penalties else []
 
     def bounds(self, factors: Factors, mode: int) -> Bounds:
         """The floor that keeps entries alive, and any ceiling, both relative to each slice of the data."""
@@ -118,10 +123,6 @@ class Objective:
             return (point.loss + point.penalty) * self.data.loss_unit
         value = (point.loss + self._offset) * self.data.loss_unit * math.exp(min(point.penalty, 709.0))
         return min(value, sys.float_info.max)
-
-    def _point(self, factors: Factors, loss: float, first_sums: Sums | None) -> Point:
-        penalty, memos = self.penalties.evaluate(factors) if self.penalties else (0.0, [])
-        return Point(factors, max(loss, 0.0), penalty, first_sums, memos)
 
     def _ceiling(self, mode: int) -> np.ndarray:
         """A little over each slice's total, wherever a column could buy its shape with false peaks: under a

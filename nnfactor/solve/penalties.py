@@ -1,6 +1,5 @@
 """How penalties enter the objective: on each column's shape ("auto"), or as the papers have it ("raw")."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +9,11 @@ import numpy as np
 
 from nnfactor.data.factor import Factor, Factors
 from nnfactor.data.prepared import Data
+from nnfactor.kernels.arithmetic import times
+from nnfactor.kernels.parallel import frozen
+from nnfactor.kernels.recording import in_numpy
 from nnfactor.kernels.shape import chain_rule, normalised
-from nnfactor.plugin import Degrees, Evaluate, Mode, Penalty, Terms
+from nnfactor.plugin import Degrees, Evaluate, Mode, Penalty
 
 
 class Part(NamedTuple):
@@ -20,6 +22,14 @@ class Part(NamedTuple):
     numerator: np.ndarray
     denominator: np.ndarray
     degrees: Degrees | None = None
+
+
+class Memo(NamedTuple):
+    """What a penalty gave at one factor. All are arrays, which a recording can refill."""
+
+    value: np.ndarray
+    numerator: np.ndarray
+    denominator: np.ndarray
 
 
 class Placement(NamedTuple):
@@ -42,16 +52,11 @@ class Attached:
     seen: np.ndarray | None = None
     """Under the auto objective, which slices it looks at, if not all."""
 
-    def __call__(self, values: np.ndarray) -> Terms:
-        """Its terms at a (rank, size) array, as arrays that broadcast to it."""
-        factor = values.T
-        factor.flags.writeable = False
-        value, numerator, denominator = self.evaluate(factor)
-        return Terms(
-            float(value),
-            np.array(numerator, copy=None, ndmin=2).T,
-            np.array(denominator, copy=None, ndmin=2).T,
-        )
+    def __call__(self, values: np.ndarray) -> Memo:
+        """Its terms at a (rank, size) array."""
+        value, ups, downs = np.empty(1), np.empty_like(values), np.empty_like(values)
+        in_numpy((value, ups.T, downs.T), self.evaluate, frozen(values.T))
+        return Memo(value, ups, downs)
 
 
 def _bind(penalty: Penalty, mode: int, data: Data, classes: np.ndarray | None, raw: bool) -> Evaluate:
@@ -83,29 +88,35 @@ class ShapePenalties:
             for mode in modes if strength else ():
                 term = Attached(penalty, mode, _bind(penalty, mode, data, classes.get(mode), False), strength)
                 flat = term(np.ones((rank, data.shape[mode]), data.dtype))
-                size = float(np.max(flat.numerator + flat.denominator)) or 1.0
+                size = float((flat.numerator + flat.denominator).max()) or 1.0
                 # A penalty that only pushes down would park a column's weight in slices without data.
                 observed = data.survey.slices[mode][1] > 0
-                seen = None if observed.all() or np.any(flat.numerator) else observed
+                seen = None if observed.all() or flat.numerator.any() else observed
                 self.terms.append(replace(term, size=size * rank * data.shape[mode], seen=seen))
                 self._views.append((observed | (seen is None), penalty.norm == "rms"))
 
-    def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
-        """The sum that is added to log(loss), and what `parts` needs at these factors."""
-        total, memos = 0.0, []
+    def memos(self, factors: Factors) -> list[Any]:
+        """For each term: its `Memo` at the columns' shapes, those, their norms, and room for its weight."""
+        memos = []
         for term, view in zip(self.terms, self._views, strict=True):
             shapes, norms = normalised(factors[term.mode].values, *view)
-            value, numerator, denominator = term(shapes)
-            total += term.strength * math.asinh(value / term.size)
-            slope = term.strength / math.hypot(term.size, value)
-            memos.append((functools.partial(chain_rule, shapes, norms, *view, numerator, denominator), slope))
-        return total, memos
+            memos.append((term(shapes), shapes, norms, np.empty(1)))
+        return memos
 
-    def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
+    def weigh(self, memos: list[Any], loss: float) -> float:
+        """Set each term's weight against this loss. Returns the sum that is added to log(loss)."""
+        total = 0.0
+        for term, (memo, _, _, weight) in zip(self.terms, memos, strict=True):
+            value = memo.value.item()
+            total += term.strength * math.asinh(value / term.size)
+            weight[0] = loss * (term.strength / math.hypot(term.size, value))
+        return total
+
+    def parts(self, factors: Factors, mode: int, memos: list[Any]) -> list[Part]:
         """The terms on `mode`, whose factor is still the one that `memos` were made at."""
         return [
-            Part(*terms_at(loss * slope))
-            for term, (terms_at, slope) in zip(self.terms, memos, strict=True)
+            Part(*chain_rule(shapes, norms, *view, memo.numerator, memo.denominator, weight))
+            for term, view, (memo, shapes, norms, weight) in zip(self.terms, self._views, memos, strict=True)
             if term.mode == mode
         ]
 
@@ -151,37 +162,52 @@ class RawPenalties:
             units[mode][first:] = 1 / sums
         return units
 
-    def evaluate(self, factors: Factors) -> tuple[float, list[Any]]:
-        units = self.units(factors)
-        values, parts = zip(*(_in_units(term, factors, units) for term in self.terms), strict=True)
-        return math.fsum(values), list(parts)
+    def memos(self, factors: Factors) -> list[Any]:
+        """For each term: its `Memo` at the factor in the user's units, and those units."""
+        return [self._memo(term, factors) for term in self.terms]
 
-    def parts(self, factors: Factors, mode: int, memos: list[Any], loss: float) -> list[Part]:
+    def weigh(self, memos: list[Any], loss: float) -> float:
+        """The sum that is added to the loss."""
+        return math.fsum(
+            term.strength * memo.value.item() for term, (memo, _) in zip(self.terms, memos, strict=True)
+        )
+
+    def parts(self, factors: Factors, mode: int, memos: list[Any]) -> list[Part]:
         parts = []
-        for term, part in zip(self.terms, memos, strict=True):
+        for term, (memo, unit) in zip(self.terms, memos, strict=True):
             carries = term.mode == self.carrier and self.pinned
             if term.strength == 0 or not (term.mode == mode or (carries and mode in self.pinned)):
                 continue
-            if carries:  # Its scale has moved with the pinned modes.
-                part = _in_units(term, factors, self.units(factors))[1]
+            if carries and mode > min(self.carrier, *self.pinned):  # This sweep has moved it, or its scale.
+                memo, unit = self._memo(term, factors)
+            slope = times(unit, term.strength)
+            part = Part(times(memo.numerator, slope), times(memo.denominator, slope), term.penalty.degrees)
             parts.append(part if term.mode == mode else _pull(part, factors[term.mode], factors[mode]))
         return parts
 
-
-def _in_units(term: Attached, factors: Factors, units: list[np.ndarray]) -> tuple[float, Part]:
-    """A raw penalty's value, and its terms for the factor's values."""
-    values, unit = factors[term.mode].values, units[term.mode][:, None]
-    value, *terms = term(values * unit)
-    slope = term.strength * unit
-    numerator, denominator = (np.multiply(slope, each, out=np.empty(values.shape)) for each in terms)
-    return term.strength * value, Part(numerator, denominator, term.penalty.degrees)
+    def _memo(self, term: Attached, factors: Factors) -> tuple[Memo, Any]:
+        values, unit = factors[term.mode].values, factors[term.mode].units
+        if term.mode == self.carrier and self.pinned:
+            # The sums are taken here, where a recording sees them.
+            summed, unit = (
+                [Factor(each.values, each.units, each.sums) for each in factors],
+                np.empty(len(values)),
+            )
+            in_numpy([unit], lambda: [self.units(summed)[self.carrier]])
+        return term(times(values, unit)), unit
 
 
 def _pull(part: Part, carrier: Factor, pinned: Factor) -> Part:
     """A pinned mode's column sums scale the carrier's columns, so the carrier's penalty pulls on them too."""
-    pull = (carrier.values * (part.denominator - part.numerator)).sum(axis=1)
-    slope = (pull / np.maximum(pinned.sums, 1e-300))[:, None].repeat(pinned.values.shape[1], axis=1)
-    return Part(np.maximum(-slope, 0), np.maximum(slope, 0), part.degrees and (1, part.degrees[1]))
+
+    def terms(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        pull = (carrier.values * (part.denominator - part.numerator)).sum(axis=1)
+        slope = (pull / np.maximum(sums, 1e-300))[:, None]
+        return np.maximum(-slope, 0), np.maximum(slope, 0)
+
+    pulls = np.empty(pinned.values.shape), np.empty(pinned.values.shape)
+    in_numpy(pulls, terms, pinned.sums)
+    return Part(*pulls, part.degrees and (1, part.degrees[1]))
 
 
 Penalties = ShapePenalties | RawPenalties

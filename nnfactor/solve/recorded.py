@@ -1,19 +1,20 @@
 """The same sweeps for small problems, where most of the time would go to Python: recorded, then replayed."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from nnfactor.data.dense import Dense
-from nnfactor.data.factor import Factor, Factors
+from nnfactor.data.factor import Factor, Factors, is_lopsided
 from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.recording import Recording
 from nnfactor.kernels.threads import available_threads
 from nnfactor.solve.objective import Objective, Point
-from nnfactor.solve.penalties import Part, RawPenalties
 from nnfactor.solve.rehearsal import rehearsals
-from nnfactor.solve.sweep import Departure, Sweeper
+from nnfactor.solve.sweep import Sweeper, move
 
 # With larger factors, copying them into a recording and out again costs more than the Python that it saves.
 _MOST_BYTES = 2**18
@@ -24,91 +25,97 @@ _CHEAP_PASS = 2**21
 
 
 class RecordedSweeper(Sweeper):
+    """The recordings work on factors of their own, and a point's sums and memos are those of the last one
+    that was evaluated. So a sweep from any other point evaluates that again first.
+    """
+
     def __init__(self, objective: Objective, accelerated: bool) -> None:
         super().__init__(objective, accelerated)
-        self._by_caution: dict[int, _Sweep] = {}
+        data, units = objective.data, [np.ones(objective.rank) for _ in objective.fixed]
+        size = objective.rank * sum(data.shape)
+        self._own, self._before = (_Packed(np.empty(size, data.dtype), data.shape, units) for _ in range(2))
+        self._units: Sequence[Any] = units
+        self._held: Factors = ()
+        self._momentum = np.zeros(1)
+        self._evaluate = Recording(_evaluate, objective, self._own.factors)
+        self._residuals = Recording(data.storage.loss, data.rule, self._own.factors)
+        self._moves: dict[int, Recording[tuple[Factors, list[np.ndarray], list[np.ndarray]]]] = {}
 
     @staticmethod
     def applies(objective: Objective) -> bool:
-        """Rehearsals, and raw penalties with pinned modes, compute in NumPy in the midst of a sweep."""
-        data, rank, penalties = objective.data, objective.rank, objective.penalties
-        pinned = isinstance(penalties, RawPenalties) and penalties.pinned
-        if pinned or rehearsals(objective) or not isinstance(data.storage, Dense | Sparse):
+        """Rehearsals compute in NumPy in the midst of a sweep."""
+        data, rank = objective.data, objective.rank
+        if rehearsals(objective) or not isinstance(data.storage, Dense | Sparse):
             return False
         shares_passes = objective.by_grams and len(data.shape) > 2 and isinstance(data.storage, Dense)
-        if data.storage.size * rank > (_CHEAP_PASS if shares_passes else _SHORT_PASS * available_threads()):
+        work = data.storage.size * rank
+        if work > _CHEAP_PASS and (shares_passes or work > _SHORT_PASS * available_threads()):
             return False
         held = rank * (sum(data.shape) + rank) + data.storage.workspace(rank)
         return held * data.dtype.itemsize <= _MOST_BYTES
 
+    def at(self, factors: Factors, going_on: bool = True) -> Point:
+        self._own.fill(factors)
+        if not (type(factors) is _Packed and factors.units is self._units):
+            self._units = [factor.units for factor in factors]
+            for own, units in zip(self._own.units, self._units, strict=True):
+                own[...] = units
+        self._held, (sums, memos) = factors, self._evaluate()
+        loss = self._residuals() if self.objective.is_rounding(sums.loss) else sums.loss
+        return self.objective.point(factors, loss, sums, memos)
+
     def attempt(
         self, point: Point, before: Factors, momentum: float, caution: int, going_on: bool
-    ) -> tuple[Factors, Point]:
-        assert point.first_sums is not None
-        parts = [self.objective.parts(point, point.factors, mode) for mode in range(len(before))]
-        inputs = point.factors, point.first_sums, parts, before
-        if sweep := self._by_caution.get(caution):
-            sweep.replay(_arrays(*inputs), momentum)
-        else:
-            sweep = self._by_caution[caution] = _Sweep(self, caution, momentum, *inputs)
-        landed, ahead, sums = sweep.results(point.factors)
-        return landed, self.objective.point(ahead, sums)
-
-
-class _Sweep:
-    """A sweep on arrays of its own. Its inputs are copied in, and its results are copied out."""
-
-    def __init__(
-        self,
-        sweeper: Sweeper,
-        caution: int,
-        momentum: float,
-        factors: Factors,
-        sums: Sums,
-        parts: list[list[Part]],
-        before: Factors,
-    ) -> None:
-        factors, before = ([Factor(factor.values.copy()) for factor in each] for each in (factors, before))
-        sums, self._momentum = _copy(sums), np.array([momentum])
-        parts = [[Part(up.copy(), down.copy(), degrees) for up, down, degrees in each] for each in parts]
-        self._inputs = list(_arrays(factors, sums, parts, before))
-        weight = self._momentum if sweeper.accelerated else None
-        departure = Departure(factors, sums, lambda _, mode: parts[mode], before, weight)
-
-        def sweep() -> tuple[Factors, list[np.ndarray], Factors, Sums]:
-            landed, ahead = sweeper.move(departure, caution)
-            return landed, [factor.sums for factor in landed], ahead, sweeper.objective.first_sums(ahead)
-
-        self._recording = Recording(sweep)
-
-    def replay(self, inputs: Iterator[np.ndarray], momentum: float) -> None:
-        for own, given in zip(self._inputs, inputs, strict=True):
-            own[...] = given
+    ) -> tuple[Factors, Point, bool]:
+        if point.factors is not self._held:
+            point = self.at(point.factors)
+        if caution not in self._moves:
+            # What this recording finds of the factors must not be kept where another would take it.
+            start = Point([each.twin() for each in self._own.factors], 0, 0, point.first_sums, point.memos)
+            weight = self._momentum if self.accelerated else None
+            arguments = self.objective, start, self._before.factors, weight, self.rung(caution)
+            self._moves[caution] = Recording(_move, *arguments)
+        self._before.fill(before)
         self._momentum[0] = momentum
-        self._recording.replay()
-
-    def results(self, like: Factors) -> tuple[Factors, Factors, Sums]:
-        """The factors after the sweep and after its leap, in the units of `like`, and the latter's sums."""
-        recorded, totals, ahead, sums = self._recording.result
-        landed = zip(recorded, like, totals, strict=True)
-        return (
-            [Factor(own.values.copy(), given.units, total.copy()) for own, given, total in landed],
-            [Factor(own.values.copy(), given.units) for own, given in zip(ahead, like, strict=True)],
-            _copy(sums),
-        )
+        own, landed, ahead = self._moves[caution]()
+        shape, units = self._own.shape, self._units
+        reached = self.at(_Packed(np.concatenate(ahead), shape, units))
+        return _Packed(np.concatenate(landed), shape, units), reached, is_lopsided(own)
 
 
-def _arrays(factors: Factors, sums: Sums, parts: list[list[Part]], before: Factors) -> Iterator[np.ndarray]:
-    for factor in (*factors, *before):
-        yield factor.values
-    yield sums.numerator
-    if sums.denominator is not None:
-        yield sums.denominator
-    for on_mode in parts:
-        for part in on_mode:
-            yield from part[:2]
+def _evaluate(objective: Objective, factors: Factors) -> tuple[Sums, list[Any]]:
+    return objective.first_sums(factors), objective.memos(factors)
 
 
-def _copy(sums: Sums) -> Sums:
-    numerator, denominator, loss = sums
-    return Sums(numerator.copy(), None if denominator is None else denominator.copy(), float(loss))
+def _move(*arguments: Any) -> tuple[Factors, list[np.ndarray], list[np.ndarray]]:
+    """The landed factors with their sums, and the flattened values of those and of the ones ahead."""
+    landed, ahead = move(*arguments)
+    return [Factor(each.values, sums=each.sums) for each in landed], _flattened(landed), _flattened(ahead)
+
+
+def _flattened(factors: Factors) -> list[np.ndarray]:
+    return [factor.values.ravel() for factor in factors]
+
+
+class _Packed(Sequence[Factor]):
+    """Factors end to end in one array. Those of most sweeps are never looked at, and stay packed."""
+
+    def __init__(self, values: np.ndarray, shape: Sequence[int], units: Sequence[Any]) -> None:
+        self.values, self.shape, self.units = values, shape, units
+
+    @functools.cached_property
+    def factors(self) -> list[Factor]:
+        rank, end, factors = len(self.values) // sum(self.shape), 0, []
+        for size, units in zip(self.shape, self.units, strict=True):
+            start, end = end, end + rank * size
+            factors.append(Factor(self.values[start:end].reshape(rank, size), units))
+        return factors
+
+    def fill(self, factors: Factors) -> None:
+        self.values[...] = factors.values if type(factors) is _Packed else np.concatenate(_flattened(factors))
+
+    def __len__(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, mode: Any) -> Any:
+        return self.factors[mode]

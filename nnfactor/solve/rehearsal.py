@@ -67,7 +67,6 @@ def rehearse(landed: Factors, stand_ins: Sequence[StandIn], count: int) -> Facto
 
     recording = Recording(sweep)
     for _ in range(count - 1):
-        for before, after in zip(start, recording.result, strict=True):
+        for before, after in zip(start, recording(), strict=True):
             before.values[...] = after.values
-        recording.replay()
-    return recording.result
+    return recording()

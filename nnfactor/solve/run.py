@@ -41,7 +41,8 @@ class Run:
 
     def _resume(self, state: State, history: list[float]) -> None:
         # Evaluating rebuilds what the next sweep reuses. The saved loss stays, as its rounding may differ.
-        point = replace(self.solver.begin(state.point.factors).point, loss=state.point.loss)
+        fresh = self.solver.begin(state.point.factors).point
+        point = self.solver.objective.point(fresh.factors, state.point.loss, fresh.first_sums, fresh.memos)
         self.state, self.history = replace(state, point=point), history[: state.n_iter]
         self.verdict = self.solver.verdict(self.state, self.problem.tol)
 

@@ -1,16 +1,12 @@
 """One try at a sweep: a step on each mode, a leap onwards, and the objective where that ends."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from nnfactor.data.factor import Factor, Factors
-from nnfactor.data.storage import Sums
+from nnfactor.data.factor import Factor, Factors, is_lopsided
 from nnfactor.kernels.update import leap
 from nnfactor.solve.objective import Objective, Point
-from nnfactor.solve.penalties import Part
 from nnfactor.solve.rehearsal import StandIn, rehearsals, rehearse
 from nnfactor.solve.steps import Hals, Multiplicative, Scaled, Step
 
@@ -19,19 +15,6 @@ from nnfactor.solve.steps import Hals, Multiplicative, Scaled, Step
 LASTING_CAUTION, _SECOND_CHANCES, _PROBATION = 3, (16, 64, 256, 1024), 8
 # Until this sweep, the factors move too far for a stand-in to hold.
 _FIRST_REHEARSAL = 2
-
-
-class Departure(NamedTuple):
-    """All that a sweep reads, beside the data."""
-
-    factors: Factors
-    first_sums: Sums | None
-    parts: Callable[[Factors, int], list[Part]]
-    """The penalties' terms for a mode, given the factors as they are by then."""
-    before: Factors
-    """Where the last sweep landed."""
-    momentum: np.ndarray | None
-    """The one weight of the leap, if there is to be one."""
 
 
 class Rung(NamedTuple):
@@ -66,37 +49,48 @@ class Sweeper:
         due = n_iter % _PROBATION == 0 if caution > LASTING_CAUTION else n_iter in _SECOND_CHANCES
         return max(caution - due, 0) if self.accelerated else 0
 
+    def at(self, factors: Factors, going_on: bool = True) -> Point:
+        """A point that a sweep may set out from."""
+        return self.objective.at(factors, going_on)
+
     def attempt(
         self, point: Point, before: Factors, momentum: float, caution: int, going_on: bool
-    ) -> tuple[Factors, Point]:
-        """Where the sweep lands, and the point beyond by `momentum` times its move from `before`."""
-        parts = functools.partial(self.objective.parts, point)
+    ) -> tuple[Factors, Point, bool]:
+        """Where the sweep lands, the point beyond by `momentum` times its move from `before`, and whether
+        the former is lopsided.
+        """
         weight = np.array([momentum]) if momentum else None
-        landed, ahead = self.move(Departure(point.factors, point.first_sums, parts, before, weight), caution)
-        return landed, self.objective.at(ahead, going_on)
+        landed, ahead = move(self.objective, point, before, weight, self.rung(caution))
+        return landed, self.at(ahead, going_on), is_lopsided(landed)
 
-    def move(self, departure: Departure, caution: int) -> tuple[Factors, Factors]:
-        """The factors after the sweep, and after its leap."""
+    def rung(self, caution: int) -> Rung:
         halvings = caution - len(self._daring)
-        rung = self._daring[caution] if halvings < 0 else Rung(self.safe, halvings)
-        landed, step = self._land(departure, *rung), rung.step
-        if departure.momentum is None:
-            return landed, landed
-        ahead = list(landed)
-        for mode in self.objective.free_modes:
-            new, old, bounds = landed[mode], departure.before[mode], self.objective.bounds(landed, mode)
-            values = leap(new.values, old.values, departure.momentum, step.geometric, step.lowest, bounds)
-            ahead[mode] = Factor(values, new.units)
-        return landed, ahead
+        return self._daring[caution] if halvings < 0 else Rung(self.safe, halvings)
 
-    def _land(self, departure: Departure, step: Step, shortenings: int, rehearsed: int) -> Factors:
-        objective, factors, sums = self.objective, list(departure.factors), departure.first_sums
-        stand_ins = []
-        for mode in objective.free_modes:
-            if sums is None or mode != objective.free_modes[0]:
-                sums = objective.sums(factors, mode)
-            parts, bounds = departure.parts(factors, mode), objective.bounds(factors, mode)
-            factors[mode] = Factor(step(factors, mode, sums, parts, bounds, shortenings), factors[mode].units)
-            if rehearsed:
-                stand_ins.append(StandIn(objective, list(factors), mode, sums.numerator))
-        return rehearse(factors, stand_ins, rehearsed) if rehearsed else factors
+
+def move(
+    objective: Objective, point: Point, before: Factors, momentum: np.ndarray | None, rung: Rung
+) -> tuple[Factors, Factors]:
+    """The factors after a sweep from `point`, and after any leap by momentum[0]."""
+    landed, step = _land(objective, point, *rung), rung.step
+    if momentum is None:
+        return landed, landed
+    ahead = list(landed)
+    for mode in objective.free_modes:
+        new, old, bounds = landed[mode], before[mode], objective.bounds(landed, mode)
+        ahead[mode] = Factor(
+            leap(new.values, old.values, momentum, step.geometric, step.lowest, bounds), new.units
+        )
+    return landed, ahead
+
+
+def _land(objective: Objective, point: Point, step: Step, shortenings: int, rehearsed: int) -> Factors:
+    factors, sums, stand_ins = list(point.factors), point.first_sums, []
+    for mode in objective.free_modes:
+        if sums is None or mode != objective.free_modes[0]:
+            sums = objective.sums(factors, mode)
+        parts, bounds = objective.parts(point, factors, mode), objective.bounds(factors, mode)
+        factors[mode] = Factor(step(factors, mode, sums, parts, bounds, shortenings), factors[mode].units)
+        if rehearsed:
+            stand_ins.append(StandIn(objective, list(factors), mode, sums.numerator))
+    return rehearse(factors, stand_ins, rehearsed) if rehearsed else factors
