@@ -1,5 +1,6 @@
 """Checks of users' arguments, and of the memory that they ask for, before anything is read or compiled."""
 
+import functools
 import math
 import numbers
 import os
@@ -190,10 +191,15 @@ def _factor(value: Any, name: str, mode: int, size: int, columns: range) -> np.n
 
 def check_memory(size: float, what: str) -> None:
     """Refuse `size` bytes if this machine does not have them."""
-    if hasattr(os, "sysconf") and size > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+    if size > (memory := _memory()):
         raise ValueError(
             f"{what} needs about {size / 1e9:,.1f} GB, but this machine has {memory / 1e9:,.1f} GB"
         )
+
+
+@functools.cache
+def _memory() -> float:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
 
 
 def check_fit_memory(shape: tuple[int, ...], rank: int, dtype: np.dtype, n_init: int = 1) -> None:

@@ -10,7 +10,7 @@ from nnfactor.data.names import is_instance
 
 def is_sparse(array: Any) -> bool:
     """Whether this is a SciPy or pydata/sparse array."""
-    if isinstance(array, np.ndarray):
+    if array is None or isinstance(array, np.ndarray):
         return False
     classes = (("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix"), ("sparse", "SparseArray"))
     return any(is_instance(array, *name) for name in classes)

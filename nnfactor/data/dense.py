@@ -71,7 +71,8 @@ class Dense:
         for group, totals in zip(self._groups, (found.rows, found.columns), strict=True):
             folded = totals.reshape(2, *(self.shape[mode] for mode in group))
             for axis, mode in enumerate(group, start=1):
-                slices[mode] = folded.sum(axis=tuple(a for a in range(1, folded.ndim) if a != axis))
+                others = (*range(1, axis), *range(axis + 1, folded.ndim))
+                slices[mode] = folded.sum(axis=others) if others else folded
         worst = np.argwhere(self._values == found.most_negative)[0].tolist() if found.negatives else ()
         return Survey(
             [slices[mode] for mode in sorted(slices)],

@@ -1,13 +1,12 @@
 """The data as the solver sees them: checked, in units of their mean, and with zeros made legal."""
 
-import dataclasses
 import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from nnfactor.data.factor import Factor, Factors
+from nnfactor.data.factor import Factors
 from nnfactor.data.storage import Storage, Sums, Survey
 from nnfactor.kernels.cells import Rule
 from nnfactor.kernels.recording import in_numpy
@@ -49,7 +48,9 @@ class Data:
         signed = signed and divergence.domain == "real"
         self.observed = size - survey.missing
         self.nonzeros = self.observed - survey.zeros
-        self.all_zero = total == 0
+        self.total_weight, self.all_zero = weight, total == 0
+        self.with_blanks = [m for m, sums in enumerate(survey.slices) if np.count_nonzero(sums) < sums.size]
+        """The modes that have a slice without a positive cell."""
         mean = total / weight if total else 1.0
         self.scale = scale or _choose_scale(survey, mean, divergence, dtype)
         unit, floor = self.scale
@@ -68,18 +69,21 @@ class Data:
         with np.errstate(over="ignore"):
             self.loss_unit = float(np.float64(unit) ** (divergence.homogeneity or 0) * heaviest)
         fill = (floor or 0.0) / unit
-        self.rule = Rule(divergence, self.dtype, 1 / unit, 1 / heaviest, -math.inf if signed else 0.0, fill)
-        self._linear = dataclasses.replace(self.rule, divergence=None)
-        self._positive = dataclasses.replace(self._linear, threshold=0.0) if signed else self._linear
+        reading, threshold = (self.dtype, 1 / unit, 1 / heaviest), -math.inf if signed else 0.0
+        self.rule = Rule(divergence, *reading, threshold, fill)
+        self._linear = Rule(None, *reading, threshold, fill)
+        self._positive = Rule(None, *reading, 0.0, fill) if signed else self._linear
 
     @functools.cached_property
     def slice_means(self) -> list[np.ndarray]:
         """For each mode, the mean of each slice, kept positive."""
         means = []
-        for totals, weights in self.survey.slices:
-            mean = np.divide(totals, weights, out=np.full(len(totals), self.scale.unit), where=weights > 0)
-            positive = np.where(mean > 0, mean / self.scale.unit, self.rule.fill or 1e-6)
-            means.append(positive.astype(self.dtype))
+        for mode, sums in enumerate(self.survey.slices):
+            totals, weights = sums[0], sums[1]
+            if mode in self.with_blanks:
+                stand_ins = np.where(weights > 0, self.rule.fill or 1e-6, 1.0) * self.scale.unit
+                totals, weights = np.where(totals > 0, totals, stand_ins), np.where(totals > 0, weights, 1)
+            means.append((totals / weights / self.scale.unit).astype(self.dtype, copy=False))
         return means
 
     @functools.cached_property
@@ -87,12 +91,12 @@ class Data:
         """What a small loss is small against."""
         return self.cells * self.typical_cell_loss(self.mean)
 
-    @functools.cached_property
+    @property
     def energy(self) -> float:
-        """Half the sum of the cells' squares. It takes a pass."""
-        return float(
-            self.storage.loss(self._linear, [Factor(np.ones((1, size), self.dtype)) for size in self.shape])
-        )
+        """Half the weighted sum of the cells' squares, with the scale rounded as a pass has it."""
+        rule, survey = self.rule, self.survey
+        norm = survey.norm * math.sqrt(rule.weight_scale) * float(self.dtype.type(rule.scale))
+        return (norm * norm + survey.complete * survey.zeros * rule.fill * rule.fill) / 2
 
     @functools.cached_property
     def contrast(self) -> float:
@@ -100,9 +104,8 @@ class Data:
 
         Slices of zeros do not count, as any model fits them at once.
         """
-        filled = math.prod(
-            weights[totals > 0].sum() / weights.sum() for totals, weights in self.survey.slices
-        )
+        slices = (self.survey.slices[mode] for mode in self.with_blanks)
+        filled = math.prod(weights[totals > 0].sum() / weights.sum() for totals, weights in slices)
         return max(1.0, float(2 * self.energy / self.cells / self.mean**2 * filled))
 
     @property
@@ -151,7 +154,8 @@ def _choose_scale(survey: Survey, mean: float, divergence: Divergence, dtype: np
 def check_finite(survey: Survey) -> None:
     if math.inf in (survey.largest, -survey.most_negative):
         raise ValueError("the data hold infinite values; set those cells to NaN to leave them out of the fit")
-    if survey.slices[0][0].max() + survey.negative_sum > 1e308 / len(survey.slices[0][0]):
+    totals = survey.slices[0][0]
+    if totals[totals.argmax()] + survey.negative_sum > 1e308 / len(totals):
         raise ValueError(
             f"the data reach {survey.largest:g} and their sum overflows; divide them by a constant"
         )

@@ -1,5 +1,6 @@
 """What every way of storing data answers. All the answers add up over blocks of the data."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -34,6 +35,8 @@ class Survey:
     least_positive: float
     largest: float
     most_negative: float
+    norm: float
+    """The root of the weighted sum of squares."""
     most_negative_at: tuple[int, ...] = ()
     largest_weight: float = 1.0
     complete: bool = True
@@ -59,6 +62,7 @@ def merge_surveys(shape: tuple[int, ...], blocks: Iterable[tuple[tuple[slice, ..
         least_positive=min(survey.least_positive for survey in surveys),
         largest=max(survey.largest for survey in surveys),
         most_negative=worst.most_negative,
+        norm=math.hypot(*(survey.norm for survey in surveys)),
         most_negative_at=tuple(
             span.start + i for span, i in zip(place, worst.most_negative_at, strict=False)
         ),

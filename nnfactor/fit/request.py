@@ -45,7 +45,7 @@ class Request:
             weights=model.weights,
             factors=model.factors,
             loss=loss,
-            cell_loss=loss / float(slices[0][1].sum()),
+            cell_loss=loss / problem.data.total_weight,
             objective=objective,
             history=np.array(run.history),
             converged=run.verdict is not None,
@@ -63,8 +63,8 @@ class Request:
             dead_components=model.dead_components,
             unobserved={
                 mode: np.flatnonzero(weights == 0)
-                for mode, (_, weights) in enumerate(slices)
-                if not weights.all()
+                for mode in problem.data.with_blanks
+                if not (weights := slices[mode][1]).all()
             },
             sample_totals=slices[problem.sample_mode][0],
             axes=self.axes,

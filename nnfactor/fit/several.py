@@ -66,11 +66,11 @@ class Starts:
         return self._side_by_side(workers, report)
 
     def _workers(self) -> int:
-        data, threads = self._problem.data, available_threads()
+        data = self._problem.data
         # A callback sees every sweep in order, on the caller's thread. Blocks are read for one start only.
-        if self._callback or not isinstance(data.storage, Dense | Sparse):
+        if self._count == 1 or self._callback or not isinstance(data.storage, Dense | Sparse):
             return 1
-        work = (data.storage.size + sum(data.shape)) * self._problem.rank
+        work, threads = (data.storage.size + sum(data.shape)) * self._problem.rank, available_threads()
         workers = max(min(threads, work // _LEAST_WORK), 1)
         # With few starts, cores would idle while the last one ends.
         return workers if work <= _AMPLE_WORK * threads and self._count >= 2 * workers else 1

@@ -80,7 +80,7 @@ def _search(problem: Problem, splits: Sequence[Split], show: Show) -> list[float
         best = min(best, strength, key=score)
     while _FIRST <= best < _STRONGEST and score(2 * best) < score(best):
         best *= 2
-    poor = data.spread * data.typical_loss * data.loss_unit / data.survey.slices[0][1].sum()
+    poor = data.spread * data.typical_loss * data.loss_unit / data.total_weight
     slack = (_CLOSE if by_weights else _EXACT) * poor
     needless = bool(sum(rise_from_best(0.0)) <= (_ALIKE - 1) * score(best) + slack)
     # Too weak does far more harm than too strong, so a doubt goes to the stronger.

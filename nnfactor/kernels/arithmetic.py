@@ -12,7 +12,7 @@ from nnfactor.kernels.threads import workers_for
 def times(left: np.ndarray, right: np.ndarray | float, dtype: DTypeLike = np.float64) -> np.ndarray:
     """left * right, for a C-ordered array and another like it, a number, or a number for each row."""
     out = np.empty(left.shape, dtype)
-    _times(1, left.ravel(), np.ravel(right), out.ravel())
+    _times(1, left.ravel(), np.asarray(right).ravel(), out.ravel())
     return out
 
 

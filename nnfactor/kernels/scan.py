@@ -1,16 +1,20 @@
 """One pass over a matrix for everything that the checks and the scaling need to know of it."""
 
+import math
 import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnfactor.kernels.arithmetic import add_up
 from nnfactor.kernels.intrinsics import add_in_any_order
+from nnfactor.kernels.jit import helper
 from nnfactor.kernels.parallel import Kernel, frozen, share
 from nnfactor.kernels.threads import workers_for
 
 _PARTS = 16
 _FOLD = 1024
+_TINY = float(np.finfo(np.float64).tiny)
 _INFINITY = int(np.float64(np.inf).view(np.int64))
 
 
@@ -26,6 +30,8 @@ class Scan(NamedTuple):
     least_positive: float
     largest: float
     most_negative: float
+    norm: float
+    """The root of the weighted sum of squares."""
 
 
 def scan(values: np.ndarray, weights: np.ndarray | None) -> Scan:
@@ -37,15 +43,14 @@ def scan(values: np.ndarray, weights: np.ndarray | None) -> Scan:
     parts = max(1, min(_PARTS, height // 128, values.size // 2**16))
     parts -= parts % 2 if parts > 1 else 0
     rows, columns = np.empty((2, height)), np.zeros((parts, 2, width))
-    facts, extremes = np.empty((parts, 4)), np.empty((parts, 3), np.int64)
+    facts, extremes = np.empty((parts, 5)), np.empty((parts, 3), np.int64)
     cells = frozen(values), None if weights is None else frozen(weights)
     _scan(workers_for(16 * values.size), *cells, rows, columns, facts, extremes)
-    missing, zeros, negatives, negative_sum = facts.sum(axis=0).tolist()
+    *counts, negative_sums, norms = facts.T.tolist()
     least, largest, most_negative = extremes.view(np.float64).T.tolist()
-    counts = int(missing), int(zeros), int(negatives)
-    return Scan(
-        rows, columns.sum(axis=0), *counts, negative_sum, min(least), max(largest), -max(most_negative)
-    )
+    missing, zeros, negatives = (int(sum(each)) for each in counts)
+    sizes = sum(negative_sums), min(least), max(largest), -max(most_negative), math.hypot(*norms)
+    return Scan(rows, add_up(columns, np.float64), missing, zeros, negatives, *sizes)
 
 
 def scan_vector(values: np.ndarray, weights: np.ndarray | None) -> Scan:
@@ -55,7 +60,7 @@ def scan_vector(values: np.ndarray, weights: np.ndarray | None) -> Scan:
         values[:cut].reshape(-1, _FOLD), None if weights is None else weights[:cut].reshape(-1, _FOLD)
     )
     tail = scan(values[None, cut:], None if weights is None else weights[None, cut:])
-    combine: tuple[Any, ...] = (operator.add,) * 4 + (min, max, min)
+    combine: tuple[Any, ...] = (operator.add,) * 4 + (min, max, min, math.hypot)
     return Scan(
         body.rows, body.columns, *(f(a, b) for f, a, b in zip(combine, body[2:], tail[2:], strict=True))
     )
@@ -74,7 +79,7 @@ def _scan(
 ) -> None:
     for part in share(worker, workers, len(facts)):
         missing = zeros = negatives = largest = most_negative = 0
-        least, negative_sum = _INFINITY, 0.0
+        least, negative_sum, squares, inverse = _INFINITY, 0.0, 0.0, 1 / _TINY
         column_sums, column_weights = columns[part, 0], columns[part, 1]
         for row in share(part, len(facts), len(values)):
             total = total_weight = 0.0
@@ -98,10 +103,20 @@ def _scan(
                 column_sums[column] += mass
                 column_weights[column] += weight
             rows[0, row], rows[1, row] = total, total_weight
-        facts[part, 0], facts[part, 1], facts[part, 2], facts[part, 3] = (
-            missing,
-            zeros,
-            negatives,
-            negative_sum,
-        )
+            # The squares are summed in units of the largest cell so far, where they cannot overflow.
+            before, inverse = inverse, 1 / max(np.int64(max(largest, most_negative)).view(np.float64), _TINY)
+            squares = squares * (inverse / before) ** 2 + _squares(values, weights, row, inverse)
+        facts[part, 0], facts[part, 1], facts[part, 2] = missing, zeros, negatives
+        facts[part, 3], facts[part, 4] = negative_sum, np.sqrt(squares) / inverse
         extremes[part, 0], extremes[part, 1], extremes[part, 2] = least, largest, most_negative
+
+
+@helper(forceinline=True)
+def _squares(values: np.ndarray, weights: np.ndarray | None, row: int, scale: float) -> float:
+    total = 0.0
+    for column in range(values.shape[1]):
+        x, weight = np.float64(values[row, column]) * scale, 1.0
+        if weights is not None:
+            weight = np.float64(weights[row, column])
+        total = add_in_any_order(total, weight * x * x if (weight > 0) & (x == x) else 0.0)
+    return total

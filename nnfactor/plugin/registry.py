@@ -89,6 +89,7 @@ def _build(kind: Kind, name: str, parameters: dict[str, Any]) -> Any:
         raise TypeError(f"cannot build the {what} {name!r}, which takes {accepted}: {error}") from None
 
 
+@functools.lru_cache
 def _plain(name: str) -> str:
     return name.lower().replace("_", "-")
 

@@ -124,7 +124,7 @@ def _scan(
 
 
 def _per_cell(loss: float, data: Data) -> float:
-    return loss / data.survey.slices[0][1].sum()
+    return loss / data.total_weight
 
 
 def _ranks(ranks: Any) -> list[int]:

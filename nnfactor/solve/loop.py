@@ -88,7 +88,7 @@ class Solver:
             return None
         data, size = self.objective.data, self.objective.size(state.point)
         # A fit on its way to exact never stops gaining in proportion, so a tiny absolute gain ends it too.
-        # Tiny is against the data's spread, not their baseline. That takes a pass, so it is asked for last.
+        # Tiny is against the data's spread, not their baseline.
         excess, tiny = sum(state.gains) / (_WINDOW * tol) - size, tol * data.typical_loss
         if excess <= 0 or (excess <= tiny and excess <= tiny * data.spread):
             return f"the objective fell by less than tol={tol:g} a sweep"
@@ -98,10 +98,10 @@ class Solver:
     def restart_weak(self, state: State, tol: float) -> State | None:
         """Try the components that have all but died from new, faint shapes. None unless that pays."""
         objective, factors = self.objective, state.point.factors
-        totals = other_sums(factors, None)
-        weak = np.flatnonzero(totals < _WEAK * totals.mean())
-        weak = weak[weak >= max(objective.fixed)]
-        if not (self._accelerated and len(weak) and state.point.loss > tol * objective.data.typical_loss):
+        totals = other_sums(factors, None).tolist()
+        least = _WEAK * sum(totals) / len(totals)
+        weak = [k for k in range(max(objective.fixed), len(totals)) if totals[k] < least]
+        if not (self._accelerated and weak and state.point.loss > tol * objective.data.typical_loss):
             return None
         rng, fresh = np.random.default_rng(state.n_iter), []
         faint = (_WEAK * objective.data.mean / objective.rank) ** (1 / len(factors))

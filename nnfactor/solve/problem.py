@@ -58,7 +58,7 @@ class Problem:
     @functools.cached_property
     def thin(self) -> dict[int, np.ndarray]:
         """The slices whose rows alone may get the shrinkage, after the last sweep."""
-        if self.plain or self.shrinkage or self.data.all_zero:
+        if not self.counts or self.shrinkage or self.data.all_zero:
             return {}
         penalised = {mode for penalty, modes in self.placements if penalty.strength for mode in modes}
         found = thin_slices(self.counts, self.rank)

@@ -76,7 +76,7 @@ class Run:
         for normalise in (not as_given, not problem.raw):
             with np.errstate(over="ignore"):
                 model = to_model(objective, point, problem.fixed, normalise, sort)
-            if all(math.isfinite(array.max()) for array in (model.weights, *model.factors)):
+            if all(math.isfinite(array.max()) for array in ([model.weights] if normalise else model.factors)):
                 break
         else:
             raise ValueError(f"the factors overflow {problem.data.result_dtype}: rescale the data")

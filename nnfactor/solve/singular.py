@@ -1,10 +1,13 @@
 """NNDSVD (Boutsidis and Gallopoulos 2008) at any order, from products with the data alone."""
 
+import math
+
 import numpy as np
 from scipy.linalg import lapack
 
 from nnfactor.data.factor import Factor
 from nnfactor.data.prepared import Data
+from nnfactor.kernels.arithmetic import times
 from nnfactor.kernels.factors import row_dots
 
 _POWER_STEPS = 3
@@ -22,12 +25,12 @@ def from_singular_vectors(data: Data, rank: int, dust: float, rng: np.random.Gen
     positive = np.array([row_dots(array, np.maximum(array, 0)) for array in arrays])
     signs = np.where(positive >= 0.5, 1, -1)
     # An odd number of negative parts would be a negative term, so the closest call goes the other way.
-    signs[np.abs(positive - 0.5).argmin(axis=0), np.arange(len(values))] *= signs.prod(axis=0)
+    signs[np.abs(positive - 0.5).argmin(axis=0), np.arange(len(values))] *= math.prod(signs)
     for array, sizes in zip(arrays, signs * values ** (1 / len(arrays)), strict=True):
         array *= sizes.astype(data.dtype)[:, None]
         np.maximum(array, 0, out=array)
-        for row, mean in zip(array, row_dots(array) / array.shape[1], strict=True):
-            np.maximum(row, 2 * dust * mean * rng.random(len(row)), out=row, casting="same_kind")
+        specks = times(rng.random(array.shape), row_dots(array) * (2 * dust / array.shape[1]), array.dtype)
+        np.maximum(array, specks, out=array)
     empty = rank - len(values)
     return [np.pad(array, ((0, empty), (0, 0))) for array in arrays] if empty else arrays
 
@@ -52,14 +55,15 @@ def _leading_vectors(
     data: Data, mode: int, rank: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `rank` singular values and vectors of an unfolding, by subspace iteration."""
-    size = data.shape[mode]
-    product = rng.standard_normal((min(rank + 6, size), size))
-    for _ in range(1 if len(product) == size else _POWER_STEPS):
-        basis = _orthonormal(product)
+    size, width = data.shape[mode], rank + 6
+    whole = size <= 2 * width  # Then the exact answer costs less.
+    product = np.eye(size) if whole else rng.standard_normal((width, size))
+    for _ in range(1 if whole else _POWER_STEPS):
+        basis = product if whole else _orthonormal(product)
         product = data.gram_times(mode, basis).astype(np.float64, copy=False)
-    squares, rotation = np.linalg.eigh(basis @ product.T)
-    rounding = 100 * np.finfo(data.dtype).eps * squares[-1]
-    kept = [k for k in np.argsort(-squares)[:rank] if squares[k] > rounding]
+    squares, rotation, _ = lapack.dsyevd(basis @ product.T, lower=True)
+    count = np.count_nonzero(squares > 100 * float(np.finfo(data.dtype).eps) * squares[-1])
+    kept = slice(-1, -1 - min(count, rank), -1)
     return np.sqrt(squares[kept]), rotation[:, kept].T @ basis
 
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnfactor.data.factor import Factor
 from nnfactor.data.prepared import Data
+from nnfactor.kernels.arithmetic import times
 from nnfactor.kernels.factors import row_dots
 from nnfactor.solve.singular import from_singular_vectors
 
@@ -41,31 +42,37 @@ def start(
         arrays = [rng.random((rank, size)) for size in data.shape]
         if init == "auto" and not (fixed or data.all_zero) and data.contrast < _HIGH_BASELINE:
             _add_baseline(arrays, data)
-    free = np.ones((len(arrays), rank), bool)
-    for mode, columns in fixed.items():
-        free[mode, : columns.shape[1]] = False
     means = np.array([_revive(array, rng, lift) for array in arrays])
-    if not isinstance(init, Supplied):
-        sizes = means.prod(axis=0) / means.prod(axis=0).sum() * data.mean * data.scale.unit
-    for mode, columns in fixed.items():
-        arrays[mode] = arrays[mode].astype(np.float64, copy=False)
-        arrays[mode][~free[mode]] = columns.T
-        means[mode, ~free[mode]] = np.where(columns.any(axis=0), columns.mean(axis=0, dtype=np.float64), 1)
     # `scales` are the columns' means as the user will see them. A component's free modes share its size.
-    portions = free / np.maximum(free.sum(axis=0), 1)
-    if isinstance(init, Supplied):
-        weights = np.ones(rank) if init.weights is None else init.weights
-        scales = means * np.where(weights > 0, weights, _LIFT * weights.mean() or 1.0) ** portions
+    sizes: Any
+    if not isinstance(init, Supplied):
+        masses, scales = math.prod(means), np.ones(means.shape)
+        sizes = masses / masses.sum() * data.mean * data.scale.unit
+    elif (weights := init.weights) is None:
+        sizes, scales = 1.0, means
     else:
-        scales = np.where(free, 1, means)
-        scales = scales * (sizes / scales.prod(axis=0)) ** portions
+        sizes, scales = np.where(weights > 0, weights, _LIFT * weights.mean() or 1.0), means
+    portions: Any = 1 / len(arrays)
+    if fixed:
+        free = np.ones(means.shape, bool)
+        for mode, columns in fixed.items():
+            held, arrays[mode] = slice(columns.shape[1]), arrays[mode].astype(np.float64, copy=False)
+            own = np.where(columns.any(axis=0), columns.mean(axis=0, dtype=np.float64), 1)
+            arrays[mode][held], free[mode, held], means[mode, held], scales[mode, held] = (
+                columns.T,
+                False,
+                own,
+                own,
+            )
+        portions = free / np.maximum(free.sum(axis=0), 1)
+        sizes = sizes if isinstance(init, Supplied) else sizes / math.prod(scales)
+    scales = scales * sizes**portions
     # The solver holds each component equally large in every mode.
-    even = ((scales ** (1 / len(arrays))).prod(axis=0)) / data.scale.unit ** (1 / len(arrays))
-    factors = []
-    for array, mean, scale in zip(arrays, means, scales, strict=True):
-        array *= (even / mean)[:, None]
-        factors.append(Factor(array.astype(data.dtype, copy=False), scale / even))
-    return factors
+    even = math.prod(scales ** (1 / len(arrays))) / data.scale.unit ** (1 / len(arrays))
+    return [
+        Factor(times(array, change, data.dtype), units)
+        for array, change, units in zip(arrays, even / means, scales / even, strict=True)
+    ]
 
 
 def _suits_svd(data: Data) -> bool:
@@ -86,10 +93,10 @@ def _add_baseline(arrays: list[np.ndarray], data: Data) -> None:
 def _revive(array: np.ndarray, rng: np.random.Generator, lift: bool) -> np.ndarray:
     """Give empty components, and with `lift` every zero, a small value. Returns the components' means."""
     means = row_dots(array) / array.shape[1]
-    if not means.all():
+    if np.count_nonzero(means) < len(means):
         array[means == 0] = (_LIFT * means.mean() or 1.0) * rng.random(((means == 0).sum(), array.shape[1]))
         means = row_dots(array) / array.shape[1]
-    if lift and array.min() == 0:
+    if lift and np.count_nonzero(array) < array.size:
         np.copyto(array, _LIFT * means[:, None], where=array == 0, casting="same_kind")
         means = row_dots(array) / array.shape[1]
     return means

@@ -15,7 +15,7 @@ def with_strengths(problem: Problem) -> Problem:
         if penalty.strength is None:
             penalty = replace(penalty, strength=_default(penalty, problem))
         placements.append(Placement(penalty, modes))
-    return replace(problem, placements=placements)
+    return replace(problem, placements=placements) if placements else problem
 
 
 def _default(penalty: Penalty, problem: Problem) -> float:
