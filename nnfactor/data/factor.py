@@ -60,7 +60,7 @@ def other_gram(factors: Factors, mode: int | None) -> np.ndarray:
 
 def is_lopsided(factors: Factors) -> bool:
     """Whether a component has grown so large in some mode that, in time, it could overflow."""
-    return any([max(factor.sums.tolist()) > 1e5 * factor.values.shape[1] for factor in factors])
+    return max([max(factor.sums.tolist()) / factor.values.shape[1] for factor in factors]) > 1e5
 
 
 def balanced(factors: Factors) -> list[Factor]:

@@ -33,7 +33,7 @@ class Input:
 
     def __init__(self, array: Any, mask: Any = None, cell_weights: Any = None) -> None:
         self.array = checks.as_array(array, "the data")
-        self.shape: tuple[int, ...] = tuple(int(size) for size in self.array.shape)
+        self.shape: tuple[int, ...] = tuple(map(int, self.array.shape))
         checks.check_shape(self.shape, "the data")
         self.dtype = checks.working_dtype(self.array.dtype)
         self.sparse = checks.is_sparse(self.array)
@@ -50,6 +50,10 @@ class Input:
             self.mask, self.weights = (
                 loaded(each) if checks.has_sparse_chunks(each) else each for each in (self.mask, self.weights)
             )
+
+    def work(self, rank: int) -> int:
+        """A bound on the multiply-adds in any one product of a fit."""
+        return (math.prod(self.shape) + rank**2) * rank
 
     def storage(self, divergence: Divergence | None, rank: int) -> Storage:
         """The cheapest way to pass over these data under `divergence`, or for products alone."""
@@ -157,8 +161,9 @@ class Input:
         return Sparse.from_coordinates(self.shape, places, values[places], weights, stored_only=True)
 
     def _dense_samples(self, mode: int) -> Iterator[Dense]:
+        order = (mode, *range(mode), *range(mode + 1, len(self.shape)))
         for place in tile(self.shape, tiling.slab(self.shape, self.dtype.itemsize, mode, self._grain)):
-            slab = [np.moveaxis(array, mode, 0) for array in self.read(place) if array is not None]
+            slab = [array.transpose(order) for array in self.read(place) if array is not None]
             for run in tile(slab[0].shape, block_shape(slab[0].shape, _COPIED_CELLS, [0])):
                 values, *weights = (np.ascontiguousarray(array[run]) for array in slab)
                 yield Dense(values, weights[0] if weights else None, by_sample=True)

@@ -128,7 +128,8 @@ def factorize(
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise TypeError(f"checkpoint must be the path of a file or None, not {checkpoint!r}")
 
-    with limit_threads(arguments.threads(n_threads)), contextlib.ExitStack() as stack:
+    work = request.given.work(request.settings["rank"])
+    with limit_threads(arguments.threads(n_threads), work), contextlib.ExitStack() as stack:
         prepared, keeper = request.prepare(), None
         if checkpoint is not None:
             seeds = {"n_init": n_init, "random_state": None if random_state is None else peek_seed(rng)}

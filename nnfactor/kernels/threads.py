@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -23,9 +24,25 @@ class _Process:
     def __init__(self, serial: bool) -> None:
         self.serial = serial
         self.launch_lock = threading.Lock()
-        self.blas_lock = threading.Lock()
-        self.fits = 0
-        self.blas_threads: list[int] = []
+        self._blas_lock = threading.Lock()
+        self._fits = 0
+        self._blas_threads: list[int] = []
+
+    def hold_blas(self) -> None:
+        """The limit is process-wide, so the first of overlapping fits sets it and the last lifts it."""
+        with self._blas_lock:
+            if self._fits == 0:
+                self._blas_threads = [library.num_threads for library in _blas()]
+                for library in _blas():
+                    library.set_num_threads(1)
+            self._fits += 1
+
+    def release_blas(self) -> None:
+        with self._blas_lock:
+            self._fits -= 1
+            if self._fits == 0:
+                for library, before in zip(_blas(), self._blas_threads, strict=True):
+                    library.set_num_threads(before)
 
 
 _process = _Process(serial=False)
@@ -74,26 +91,20 @@ def launch(parallel_kernel: Any, workers: int, *arguments: Any) -> Any:
 
 
 @contextlib.contextmanager
-def limit_threads(n_threads: int | None) -> Iterator[None]:
-    """Give this thread's kernels at most `n_threads`, and hold BLAS to one: its idle threads spin."""
-    process = _process
-    token = _requested.set(n_threads or _requested.get())
-    with process.blas_lock:
-        # The limit is process-wide, so the first of overlapping fits sets it and the last lifts it.
-        if process.fits == 0:
-            process.blas_threads = [library.num_threads for library in _blas()]
-            for library in _blas():
-                library.set_num_threads(1)
-        process.fits += 1
+def limit_threads(n_threads: int | None, work: float = math.inf) -> Iterator[None]:
+    """Give this thread's kernels at most `n_threads`, and hold BLAS to one: its idle threads spin.
+
+    It starts none for products of very little `work`, in multiply-adds.
+    """
+    process, token = _process, _requested.set(n_threads or _requested.get())
+    if holding := work > WORK_PER_THREAD:
+        process.hold_blas()
     try:
         yield
     finally:
         _requested.reset(token)
-        with process.blas_lock:
-            process.fits -= 1
-            if process.fits == 0:
-                for library, before in zip(_blas(), process.blas_threads, strict=True):
-                    library.set_num_threads(before)
+        if holding:
+            process.release_blas()
 
 
 @functools.cache

@@ -46,7 +46,7 @@ def impute(fit: Factorization, data: Any, mask: Any) -> Any:
     if given.shape == fit.shape and _is_training_data(fit, given, factors):
         factors[fit.sample_mode] = factors[fit.sample_mode] * fit.weights
     else:
-        with limit_threads(None):
+        with limit_threads(None, given.work(fit.rank)):
             factors[fit.sample_mode] = fitted_coefficients(fit, given, factors)
     return with_values(data, _cellwise(filled, factors, values.astype(given.dtype, copy=False), observed))
 

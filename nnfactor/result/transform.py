@@ -35,7 +35,7 @@ def transform(
         features = plain_features(given.array, factors, fit.sample_mode, method)
         if features is not None:
             return features
-    with limit_threads(arguments.threads(n_threads)):
+    with limit_threads(arguments.threads(n_threads), given.work(fit.rank)):
         if method == "fit":
             return fitted_coefficients(fit, given, factors)
         features = _linear(given.storage(None, fit.rank), factors, fit.sample_mode, method)
@@ -86,9 +86,9 @@ def fitted_coefficients(fit: Factorization, given: Input, factors: list[np.ndarr
     if any(signed):
         check_negatives(given.storage(divergence, fit.rank).survey, divergence)
     result = np.concatenate(found)
-    if (unobserved := np.isnan(result[:, 0])).any():
+    if np.count_nonzero(unobserved := np.isnan(result[:, 0])):
         result[unobserved] = fit.factors[fit.sample_mode].mean(axis=0) * fit.weights
-    return result.astype(given.dtype) if result.max() < np.finfo(given.dtype).max else result
+    return result.astype(given.dtype, copy=False) if result.max() < np.finfo(given.dtype).max else result
 
 
 def _training(fit: Factorization) -> Training:

@@ -15,8 +15,10 @@ from nnfactor.data.prepared import Data, Scale
 from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Block
 from nnfactor.data.stored import Cells
+from nnfactor.kernels.arithmetic import times
 from nnfactor.kernels.batch import newton_minima, quadratic_minima
 from nnfactor.kernels.cells import Job, source
+from nnfactor.kernels.factors import row_dots
 from nnfactor.kernels.newton import Loss
 from nnfactor.kernels.prior import RowPrior
 from nnfactor.kernels.sample import Basis
@@ -44,31 +46,29 @@ def coefficients(
     totals, weights = data.survey.slices[0]
     found = np.zeros((len(totals), factors[0].shape[1]))
     shares = training.shares(data, samples)
-    wanted = shares > 0 if training.thin_only else weights > 0
-    left = ((totals if divergence.zero_adds_nothing else weights) > 0) | (shares > 0)
-    whole = (weights == math.prod(data.shape[1:])) & (shares == 0)
-    whole &= divergence.quadratic and data.survey.largest_weight == 1
+    shrunk = shares > 0
+    wanted = shrunk if training.thin_only else weights > 0
+    by_gram = divergence.quadratic and data.survey.largest_weight == 1
+    whole = wanted & ~shrunk & (weights == math.prod(data.shape[1:])) & by_gram
+    left = (wanted ^ whole) & ((totals > 0) | shrunk) if divergence.zero_adds_nothing else wanted ^ whole
     for band, members in bands(data, samples, shares):
-        if (chosen := wanted & members & whole).any():
+        if len(chosen := (members & whole).nonzero()[0]):
             found[chosen] = _least_squares(band, factors, chosen) * band.scale.unit
-        if (chosen := wanted & members & left & ~whole).any():
-            prior = training.prior(band) if shares[chosen].any() else no_prior(training.rank)
-            points = _newton(band, samples, factors, chosen.nonzero()[0], prior, shares[chosen])
-            found[chosen] = points * band.scale.unit
+        if len(chosen := (members & left).nonzero()[0]):
+            prior = training.prior(band) if shrunk[chosen].any() else no_prior(training.rank)
+            found[chosen] = _newton(band, samples, factors, chosen, prior, shares[chosen]) * band.scale.unit
     found[~wanted] = np.nan
     return found
 
 
 def _least_squares(data: Data, factors: Sequence[np.ndarray], chosen: np.ndarray) -> np.ndarray:
     """Samples with every cell share one Gram matrix, and need a single pass over the data."""
-    lengths = [np.sqrt(np.einsum("ik,ik->k", factor, factor, dtype=np.float64)) for factor in factors]
-    scales = [1 / np.where(length > 0, length, 1) for length in lengths]
-    units = [(f * scale).astype(data.dtype, copy=False) for f, scale in zip(factors, scales, strict=True)]
+    rows = [np.array(factor.T, np.float64, order="C") for factor in factors]
+    scales = [np.where(squares, squares, 1) ** -0.5 for squares in map(row_dots, rows, rows)]
+    units = [times(each, scale, data.dtype) for each, scale in zip(rows, scales, strict=True)]
     unread = np.empty((len(scales[0]), data.shape[0]), data.dtype)
-    targets = data.products(
-        [Factor(unread), *(Factor(np.ascontiguousarray(f.T)) for f in units)], 0
-    ).numerator
-    gram = basis_gram(units)
+    targets = data.products([Factor(each) for each in (unread, *units)], 0).numerator
+    gram = basis_gram([each.T for each in units])
     gram.flat[:: len(gram) + 1] += _MARGIN
     return quadratic_minima(gram, np.ascontiguousarray(targets.T[chosen], np.float64)) * math.prod(scales)
 
