@@ -4,9 +4,8 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
 
-from nnfactor.plugin import Evaluate, Mode, Penalty, Terms, check_number
+from nnfactor.plugin import Evaluate, Mode, Penalty, Terms, check_number, jit
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,30 @@ class Fisher(Penalty):
                 f"Frobenius loss and strength * between < {0.5 / mode.fibers:.3g}",
                 stacklevel=2,
             )
-        averaging = scipy.sparse.csr_array(
-            (1 / np.bincount(classes)[classes], (classes, np.arange(mode.size)))
-        )
+        counts = np.bincount(classes)
 
         def scatter(factor: np.ndarray) -> Terms:
-            class_means, grand_mean = (averaging @ factor)[classes], factor.mean(axis=0, dtype=np.float64)
-            value = ((factor - class_means) ** 2).sum() - between * ((class_means - grand_mean) ** 2).sum()
-            return Terms(float(value), 2 * (1 + between) * class_means, 2 * (factor + between * grand_mean))
+            value, ups, downs = _scatter(factor.T, classes, counts, between)
+            return Terms(value, ups.T, downs.T)
 
         return scatter
+
+
+@jit
+def _scatter(
+    rows: np.ndarray, classes: np.ndarray, counts: np.ndarray, between: float
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The value and the terms for a transposed factor."""
+    value, ups, downs = 0.0, np.empty(rows.shape, rows.dtype), np.empty(rows.shape, rows.dtype)
+    for k in range(len(rows)):
+        row, means, grand_mean = rows[k], np.zeros(len(counts)), 0.0
+        for i in range(len(row)):
+            means[classes[i]] += row[i]
+        for each in range(len(counts)):
+            grand_mean += means[each] / len(row)
+            means[each] /= counts[each]
+        for i in range(len(row)):
+            mean = means[classes[i]]
+            value += (row[i] - mean) ** 2 - between * (mean - grand_mean) ** 2
+            ups[k, i], downs[k, i] = 2 * (1 + between) * mean, 2 * (row[i] + between * grand_mean)
+    return value, ups, downs

@@ -45,7 +45,9 @@ class Toeplitz(Penalty):
         def banded(factor: np.ndarray) -> Terms:
             plus, minus = factor.copy("K"), np.zeros_like(factor)
             for lag, size in enumerate(sizes.tolist(), start=1):
-                _add_neighbours(plus if lag % 2 else minus, size * factor, lag)
+                total, scaled = plus if lag % 2 else minus, size * factor
+                total[lag:] += scaled[:-lag]
+                total[:-lag] += scaled[lag:]
             return quadratic_form(factor, plus, minus)
 
         return banded
@@ -66,20 +68,25 @@ class Smooth(Penalty):
         check_number(self, "rho", 0, 1)
 
     def bind(self, mode: Mode) -> Evaluate:
-        rho = float(self.rho)
-
         def tridiagonal(factor: np.ndarray) -> Terms:
-            plus, minus = (1 + rho**2) * factor, np.zeros_like(factor)
-            plus[[0, -1]] = factor[[0, -1]]
-            _add_neighbours(minus, rho * factor, 1)
-            return quadratic_form(factor, plus, minus)
+            plus, minus = _tridiagonal(factor.T, factor.dtype.type(self.rho))
+            return quadratic_form(factor, plus.T, minus.T)
 
         return tridiagonal
 
 
-def _add_neighbours(total: np.ndarray, factor: np.ndarray, lag: int) -> None:
-    total[lag:] += factor[:-lag]
-    total[:-lag] += factor[lag:]
+@jit
+def _tridiagonal(rows: np.ndarray, rho: float) -> tuple[np.ndarray, np.ndarray]:
+    """`rows` times the diagonal of `Smooth`'s matrix, and times the size of its other entries."""
+    plus, minus = np.empty(rows.shape, rows.dtype), np.zeros(rows.shape, rows.dtype)
+    for k in range(len(rows)):
+        row = rows[k]
+        for i in range(len(row) - 2):
+            plus[k, i + 1], minus[k, i + 1] = row[i + 1] + rho * rho * row[i + 1], rho * (row[i] + row[i + 2])
+        plus[k, 0], plus[k, -1] = row[0], row[-1]
+        if len(row) > 1:
+            minus[k, 0], minus[k, -1] = rho * row[1], rho * row[-2]
+    return plus, minus
 
 
 @jit

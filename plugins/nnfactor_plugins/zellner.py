@@ -10,6 +10,9 @@ from nnfactor.plugin import Evaluate, Mode, Penalty, Terms, check_number, quadra
 # Up to this length, keeping XX' (2 MB at most) saves two passes over the data in every sweep.
 _SHORT = 512
 _SWEEPS_TO_REPAY = 32
+# Up to this length, a product with XX' costs less than the Python around those passes.
+_TINY = 128
+_ENTRIES = 2**17
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,17 @@ class Zellner(Penalty):
         g = float(self.g) if mode.raw else 1.0
 
         @functools.cache
-        def gram(width: int) -> np.ndarray:
-            columns = np.array_split(np.eye(mode.size), -(-mode.size // width), axis=1)
-            return np.hstack([mode.gram_times(some) for some in columns])
+        def gram(rank: int) -> np.ndarray | None:
+            """XX' / g, where that pays. It is built a few columns at a time, in the memory of a sweep."""
+            if mode.size > min(_SHORT, max(mode.fibers, _TINY), _SWEEPS_TO_REPAY * rank):
+                return None
+            eye, width = np.eye(mode.size), max(rank, _ENTRIES // mode.fibers)
+            return np.hstack([mode.gram_times(eye[:, i : i + width]) for i in range(0, mode.size, width)]) / g
 
         def evaluate(factor: np.ndarray) -> Terms:
-            rank = factor.shape[1]
-            short = mode.size <= min(_SHORT, mode.fibers, _SWEEPS_TO_REPAY * rank)
-            product = (factor.T @ gram(rank)).T if short else mode.gram_times(factor)
-            return quadratic_form(factor, product / g)
+            kept = gram(factor.shape[1])
+            return quadratic_form(
+                factor, mode.gram_times(factor) / g if kept is None else (factor.T @ kept).T
+            )
 
         return evaluate
