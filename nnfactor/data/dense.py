@@ -1,5 +1,6 @@
 """A dense array in memory. Any order is the matrix case: the modes split into a left and a right group."""
 
+import copy
 import functools
 import math
 import operator
@@ -57,6 +58,13 @@ class Dense:
     def __reduce__(self) -> tuple[object, ...]:
         """Without the caches: they hold addresses in this process."""
         return Dense, (self._values, self._weights, self._by_sample)
+
+    def thinned(self, mode: int, slices: slice) -> "Dense":
+        """Some slices of a matrix without weights, as a view that serves only for passes."""
+        part = copy.copy(self)
+        part.survey = self.survey
+        part._matrix = self._matrix[slices] if mode in self._groups[0] else self._matrix[:, slices]
+        return part
 
     def workspace(self, rank: int) -> int:
         """How many numbers a pass holds for groups of several modes, beyond the factors themselves."""

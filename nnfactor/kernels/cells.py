@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
+from nnfactor.kernels.fourths import copy_fourths
 from nnfactor.kernels.functions import compile_scalar, fingerprint
 from nnfactor.kernels.intrinsics import add_in_any_order, call, load_like, pointer
 from nnfactor.kernels.jit import helper, specialize
@@ -105,9 +106,13 @@ def source(rule: Rule, job: Job, values: np.ndarray, weights: np.ndarray | None)
     arrays = (values, values if weights is None else weights)
     steps = [[stride // array.itemsize for stride in array.strides] for array in arrays]
     strided = values.shape[1] > 1 and any(step[1] != 1 for step in steps)
-    key = (rule.key, job, values.dtype, None if weights is None else weights.dtype, strided)
+    # Those cells are copied into the denominators' tile first.
+    quartered = strided and steps[0][1] == 4 and job.outputs == 2 and values.dtype == rule.dtype
+    key = (rule.key, job, values.dtype, None if weights is None else weights.dtype, strided, quartered)
     if key not in _loops:
-        _loops.setdefault(key, _compile(repr(key), rule, job, arrays, weights is not None, strided))
+        _loops.setdefault(
+            key, _compile(repr(key), rule, job, arrays, weights is not None, strided, quartered)
+        )
     places = (values.ctypes.data, *steps[0], 0 if weights is None else weights.ctypes.data, *steps[1])
     header = np.array(Source._make((_loops[key].address, *places, values.itemsize)), np.int64)
     return np.frombuffer(header.tobytes() + rule.constants.tobytes(), np.int64, len(header))
@@ -134,7 +139,7 @@ def memory_at(source: np.ndarray, row: int, column: int, columns: int) -> tuple[
     _, values, row_step, column_step, _, _, _, itemsize = load_like(source.ctypes.data, _SOURCE)
     return (
         values + (row * row_step + column * column_step) * itemsize,
-        columns * itemsize,
+        columns * itemsize * (4 if column_step == 4 else 1),
         row_step * itemsize,
     )
 
@@ -143,7 +148,13 @@ _loops: dict[tuple[Any, ...], Any] = {}
 
 
 def _compile(
-    key: str, rule: Rule, job: Job, arrays: tuple[np.ndarray, ...], weighted: bool, strided: bool
+    key: str,
+    rule: Rule,
+    job: Job,
+    arrays: tuple[np.ndarray, ...],
+    weighted: bool,
+    strided: bool,
+    quartered: bool,
 ) -> Any:
     real, divergence = rule.dtype.type, rule.divergence
     loop = specialize(
@@ -159,6 +170,7 @@ def _compile(
         _quadratic=bool(divergence and divergence.quadratic),
         _weighted=weighted,
         _strided=strided,
+        _quartered=quartered,
         **{f"_{name}": value for name, value in job._asdict().items()},
     )
     try:
@@ -180,7 +192,7 @@ def _itself(x: float, y: float) -> tuple[float, float]:
 
 # `_compile` binds these in each copy of `_cells`.
 _real = _stored = _stored_weight = _constants = _value = _terms = _least_model = None  # type: Any
-_quadratic = _weighted = _strided = _outputs = _loss = _complete = _beyond_zeros = False
+_quadratic = _weighted = _strided = _quartered = _outputs = _loss = _complete = _beyond_zeros = False
 _SOURCE = (0,) * len(Source._fields)
 
 
@@ -206,9 +218,11 @@ def _cells(
     zero, half, one = _real(0), _real(0.5), _real(1)
     for row in range(rows):
         numerators, denominators = pointer(first + row * pitch, _real), pointer(second + row * pitch, _real)
-        total = zero
+        total, start = zero, (top + row) * row_step + left * column_step
+        if _quartered:
+            copy_fourths(denominators, data, start, columns, 2 * row_step)
         for column in range(columns):
-            stored = data[(top + row) * row_step + (left + column) * column_step]
+            stored = denominators[column] if _quartered else data[start + column * column_step]
             x = _real(stored) * scale
             x = fill if x <= threshold else x
             y = numerators[column]

@@ -12,9 +12,10 @@ from nnfactor.data.sparse import Sparse
 from nnfactor.data.storage import Sums
 from nnfactor.kernels.recording import Recording
 from nnfactor.kernels.threads import available_threads
+from nnfactor.solve.move import move
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.rehearsal import rehearsals
-from nnfactor.solve.sweep import Sweeper, move
+from nnfactor.solve.sweep import Sweeper
 
 # With larger factors, copying them into a recording and out again costs more than the Python that it saves.
 _MOST_BYTES = 2**18
@@ -67,6 +68,8 @@ class RecordedSweeper(Sweeper):
     def attempt(
         self, point: Point, before: Factors, momentum: float, caution: int, going_on: bool
     ) -> tuple[Factors, Point, bool]:
+        if caution < 0:  # The opening is soon over.
+            return super().attempt(point, before, momentum, caution, going_on)
         if point.factors is not self._held:
             point = self.at(point.factors)
         if caution not in self._moves:
