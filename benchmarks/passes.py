@@ -29,21 +29,21 @@ _PENALTIES = ("fisher", "frobenius", "l1", "smooth", "toeplitz", "zellner")
 
 
 def sweep_seconds(task: Task, threads: int, sweeps: int = 12, **settings: Any) -> float:
-    """The mean time of a sweep, without the first two and the last, which differ from the rest."""
+    """The mean time of a sweep, without the first four and the last, which differ from the rest."""
     stamps: list[float] = []
     settings = {"divergence": nnfactor.divergence("beta", beta=task.beta), "solver": "mu", **settings}
     nnfactor.factorize(
         task.data,
         task.rank,
         init="random",
-        max_iter=sweeps + 3,
+        max_iter=sweeps + 5,
         tol=0,
         n_threads=threads,
         progress=False,
         callback=lambda _: stamps.append(time.perf_counter()),
         **settings,
     )
-    return float(np.diff(stamps[1:-1]).mean())
+    return float(np.diff(stamps[3:-1]).mean())
 
 
 def rate(options: Options) -> Iterator[Table]:

@@ -12,6 +12,8 @@ import numba
 import numpy as np
 import pytest
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 from llvmlite import binding
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
@@ -19,6 +21,7 @@ from scipy.optimize import nnls
 import reference
 from nnfactor import factorize
 from nnfactor.kernels.dense import LONGEST_SUM, TILE_BYTES, TILE_HEIGHT
+from nnfactor.kernels.scan import scan
 from nnfactor.kernels.sparse import BATCH, TASK
 from nnfactor.plugin import exp, log, power
 from nnfactor_plugins import Smooth, Toeplitz, Zellner
@@ -163,8 +166,8 @@ def test_penalty_edges(penalty):
         [(2, 3), (17, 2), (5, 130), (513, 4), (4, 33, 5), (3, 2, 65, 2)], RANKS, strict=False
     ):
         data, start = noise(shape), random_factors(shape, rank)
-        for given in (data, scipy.sparse.coo_array(data)):
-            fit = factorize(given, rank, penalty=penalty, init=start, solver="mu", max_iter=1, tol=0)
+        for stored in (data, scipy.sparse.coo_array(data)):
+            fit = factorize(stored, rank, penalty=penalty, init=start, solver="mu", max_iter=1, tol=0)
             assert_allclose(
                 model_of(fit), model(reference.problem_of(fit, data).iterate(start, 1)), rtol=1e-8
             )
@@ -244,3 +247,25 @@ def test_other_processors(cpu, features):
         capture_output=True,
     )
     assert done.returncode == 0, done.stderr.decode()
+
+
+@given(
+    shape=st.sampled_from([(1, 1), (7, 19), (600, 250)]),
+    unit=st.sampled_from([1e-290, 1.0, 1e290]),
+    growth=st.sampled_from([-12, 0, 12]),
+    weighted=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_the_scan_finds_the_norm_in_any_unit(shape, unit, growth, weighted, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=shape) * np.logspace(0, growth, shape[0])[:, None]
+    values[rng.random(shape) < 0.1] = np.nan
+    weights = rng.random(shape) * (rng.random(shape) < 0.8) if weighted else None
+    wanted = np.sqrt(np.nansum(values**2 * (weights if weighted else 1)))
+    assert scan(values * unit, weights).norm / unit == pytest.approx(wanted, rel=1e-12)
+
+
+@pytest.mark.parametrize("width", [15, 16, 17, 129])
+def test_every_fourth_column_of_a_large_array(width):
+    data = noise((2**18 // width + 1, 4 * width))[:, 3::4]
+    assert_one_sweep(data, 3, "is")

@@ -137,10 +137,10 @@ class Checkpoint:
     def _factors(self, name: str, arrays: Mapping[str, np.ndarray]) -> list[Factor]:
         factors = []
         for mode, shape in enumerate(self._shapes):
-            values = arrays[f"{name}/{mode}"]
+            values, units = arrays[f"{name}/{mode}"], np.full(shape[0], arrays[f"{name}/units{mode}"], float)
             if values.shape != shape:  # The kernels check no bounds.
                 raise ValueError(f"{name}/{mode} has shape {values.shape}, not {shape}")
-            factors.append(Factor(np.ascontiguousarray(values, self._dtype), arrays[f"{name}/units{mode}"]))
+            factors.append(Factor(np.ascontiguousarray(values, self._dtype), units))
         return factors
 
 

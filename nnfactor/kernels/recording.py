@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 class Recording(Generic[Result]):
-    """Its first call is `function(*arguments)`. Later ones refill that result from what the inputs then hold."""
+    """Its first call is `function(*arguments)`. Later ones refill that result from the inputs' values."""
 
     def __init__(self, function: Callable[..., Result], *arguments: Any) -> None:
         self._function = functools.partial(function, *arguments)

@@ -78,7 +78,7 @@ def _scan(
     extremes: np.ndarray,
 ) -> None:
     for part in share(worker, workers, len(facts)):
-        missing = zeros = negatives = largest = most_negative = 0
+        missing = zeros = negatives = largest = most_negative = unit = 0
         least, negative_sum, squares, inverse = _INFINITY, 0.0, 0.0, 1 / _TINY
         column_sums, column_weights = columns[part, 0], columns[part, 1]
         for row in share(part, len(facts), len(values)):
@@ -104,8 +104,11 @@ def _scan(
                 column_weights[column] += weight
             rows[0, row], rows[1, row] = total, total_weight
             # The squares are summed in units of the largest cell so far, where they cannot overflow.
-            before, inverse = inverse, 1 / max(np.int64(max(largest, most_negative)).view(np.float64), _TINY)
-            squares = squares * (inverse / before) ** 2 + _squares(values, weights, row, inverse)
+            if max(largest, most_negative) > unit:
+                unit, before = max(largest, most_negative), inverse
+                inverse = 1 / max(np.int64(unit).view(np.float64), _TINY)
+                squares *= (inverse / before) ** 2
+            squares += _squares(values, weights, row, inverse)
         facts[part, 0], facts[part, 1], facts[part, 2] = missing, zeros, negatives
         facts[part, 3], facts[part, 4] = negative_sum, np.sqrt(squares) / inverse
         extremes[part, 0], extremes[part, 1], extremes[part, 2] = least, largest, most_negative

@@ -1,5 +1,6 @@
 """Turns the solver's factors into the user's: their units, their order and their exact zeros."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -57,19 +58,22 @@ def to_model(
 ) -> Model:
     """The weights and (size, rank) factors. Fixed columns come back as they were given."""
     data, factors, rank, kept = objective.data, point.factors, objective.rank, max(objective.fixed)
-    penalties, masses = objective.penalties, math.prod(factor.sums for factor in factors).tolist()
-    units = penalties.units(factors) if isinstance(penalties, RawPenalties) else [f.units for f in factors]
+    if isinstance(objective.penalties, RawPenalties):
+        units = objective.penalties.units(factors)
+    else:
+        units = [np.full(rank, factor.units) for factor in factors]
+    masses = functools.reduce(np.multiply, [factor.sums for factor in factors]).tolist()
     order = list(range(rank))
     if sort:
         order[kept:] = sorted(order[kept:], key=masses.__getitem__, reverse=True)
-    arrays, weights, picks = [], np.float64(not data.all_zero), np.array(order)
+    arrays, weights, picks = [], np.full(rank, float(not data.all_zero)), np.array(order)
     for mode, (factor, unit, held) in enumerate(zip(factors, units, objective.fixed, strict=True)):
         dtype = np.result_type(data.result_dtype, fixed[mode]) if held else data.result_dtype
         array, scales = exported(factor.values, factor.sums, unit, picks, held if normalise else rank, dtype)
         if held:
             array[:, :held] = fixed[mode]
         arrays.append(array)
-        weights = weights * scales
+        weights *= scales
     if max(weights.tolist()) < float(np.finfo(data.result_dtype).max):
         weights = weights.astype(data.result_dtype, copy=False)
     least = math.inf if data.all_zero else 1e3 * data.eps * sum(masses)

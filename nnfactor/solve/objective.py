@@ -77,7 +77,7 @@ class Objective:
         return Sums(numerator, None, total((-1.0, overlaps), (0.5, squares), start=self._energy))
 
     def is_rounding(self, loss: Any) -> bool:
-        """Near an exact fit, a loss from Gram matrices is mostly rounding, and the residuals must be summed."""
+        """Near an exact fit, a loss from Gram matrices is mostly rounding: the residuals must be summed."""
         return float(loss) < self._least_by_grams
 
     def memos(self, factors: Factors) -> list[Any]:

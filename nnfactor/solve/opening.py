@@ -28,7 +28,7 @@ class Opening:
 
     @staticmethod
     def applies(objective: Objective) -> bool:
-        """Only a loss without a scale weighs all cells alike. Under others, a quarter misses the few large ones.
+        """Only a loss without a scale weighs all cells alike: under others, a few large ones decide the fit.
 
         Data outside memory would be read whole for each quarter.
         """

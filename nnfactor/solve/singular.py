@@ -62,7 +62,7 @@ def _leading_vectors(
         basis = product if whole else _orthonormal(product)
         product = data.gram_times(mode, basis).astype(np.float64, copy=False)
     squares, rotation, _ = lapack.dsyevd(basis @ product.T, lower=True)
-    count = np.count_nonzero(squares > 100 * float(np.finfo(data.dtype).eps) * squares[-1])
+    count = int(np.count_nonzero(squares > 100 * float(np.finfo(data.dtype).eps) * squares[-1]))
     kept = slice(-1, -1 - min(count, rank), -1)
     return np.sqrt(squares[kept]), rotation[:, kept].T @ basis
 

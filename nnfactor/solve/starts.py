@@ -46,7 +46,7 @@ def start(
     # `scales` are the columns' means as the user will see them. A component's free modes share its size.
     sizes: Any
     if not isinstance(init, Supplied):
-        masses, scales = math.prod(means), np.ones(means.shape)
+        masses, scales = means.prod(axis=0), np.ones(means.shape)
         sizes = masses / masses.sum() * data.mean * data.scale.unit
     elif (weights := init.weights) is None:
         sizes, scales = 1.0, means
