@@ -52,7 +52,7 @@ def run_ours(task: Task, start: Factors, target: float, threads: int) -> Traject
         call = functools.partial(fit, task, threads, init=start, max_iter=sweeps, tol=0, progress=False)
         loss = neutral_loss(task.data, weighted(*call()), task.beta)
         time.sleep(SPIN_SECONDS)
-        return Point(median_seconds(call, budget=0, least=3 if loss <= target else 1), loss)
+        return Point(median_seconds(call, *((0.05, 3) if loss <= target else (0, 1))), loss)
 
     return Trajectory(max(fit(task, threads, init=start, callback=arrived, progress=False).n_iter, 1), probe)
 

@@ -18,7 +18,7 @@ from nnfactor.solve.rehearsal import rehearsals
 from nnfactor.solve.sweep import Sweeper
 
 # With larger factors, copying them into a recording and out again costs more than the Python that it saves.
-_MOST_BYTES = 2**18
+_MOST_BYTES = 2**20
 # Multiply-adds in a pass, for each thread. Past this, Python's share is not worth a recording's memory.
 _SHORT_PASS = 2**23
 # Past this in all, a least-squares tensor would lose more by the pass that it cannot share between sweeps.
