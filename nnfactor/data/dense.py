@@ -6,7 +6,7 @@ import math
 import operator
 import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from nnfactor.kernels.arithmetic import times, total
 from nnfactor.kernels.cells import Job, Rule, source
 from nnfactor.kernels.dense import Stored, dense_pass
 from nnfactor.kernels.factors import contract
-from nnfactor.kernels.parallel import frozen, journal
+from nnfactor.kernels.parallel import Journal, frozen, journal
 from nnfactor.kernels.scan import scan
 
 # Below this many columns the vectors run half empty, and the transposed matrix is faster.
@@ -29,7 +29,7 @@ _EXTREME_EXPONENT = 30
 class _Product(NamedTuple):
     """A pass without a model, which serves every mode of its group: a dimension tree."""
 
-    journal: list[Any] | None
+    journal: Journal | None
     rule: Rule
     group: tuple[int, ...]
     others: list[np.ndarray]
@@ -145,8 +145,8 @@ class Dense:
         calls = journal.get()
         same = np.array_equal if calls is None else operator.is_
         for last in list(self._products.values()):
-            alike = last.journal is calls and (last.rule, last.group) == (rule, group)
-            if alike and all(map(same, last.others, others)):
+            fresh = last.journal is calls or (calls is not None and last.journal is (calls.upstream or calls))
+            if fresh and (last.rule, last.group) == (rule, group) and all(map(same, last.others, others)):
                 return last.sums
         far = khatri_rao(others)
         sums = self._pass(rule, far, far, group == self._groups[0], 1, False)[0]

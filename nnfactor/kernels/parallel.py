@@ -33,7 +33,13 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-journal: ContextVar[list[Any] | None] = ContextVar("journal", default=None)
+class Journal(list[Any]):
+    """The calls of one `Recording`, and that of another whose results are fresh whenever it runs."""
+
+    upstream: "Journal | None" = None
+
+
+journal: ContextVar[Journal | None] = ContextVar("journal", default=None)
 """Where this thread's calls are noted, while it makes a `Recording`."""
 
 

@@ -11,22 +11,26 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from nnfactor.kernels.parallel import Call, journal, run
+from nnfactor.kernels.parallel import Call, Journal, journal, run
 
 Result = TypeVar("Result")
 
 
 class Recording(Generic[Result]):
-    """Its first call is `function(*arguments)`. Later ones refill that result from the inputs' values."""
+    """Its first call is `function(*arguments)`. Later ones refill that result from the inputs' values.
 
-    def __init__(self, function: Callable[..., Result], *arguments: Any) -> None:
-        self._function = functools.partial(function, *arguments)
-        self._calls: list[Any] | None = None
+    It may reuse the work of a recording that it comes `after`, if that runs whenever their inputs change.
+    """
+
+    def __init__(
+        self, function: Callable[..., Result], *arguments: Any, after: "Recording[Any] | None" = None
+    ) -> None:
+        self._function, self._calls = functools.partial(function, *arguments), Journal()
+        self._calls.upstream = after._calls if after else None
         self._steps: list[Callable[[], None]] = []
 
     def __call__(self) -> Result:
-        if self._calls is None:
-            self._calls = []
+        if not self._calls:
             self._result = _with_journal(self._calls, self._function)
             return self._result
         if not self._steps:
@@ -48,7 +52,7 @@ def in_numpy(outputs: Sequence[np.ndarray], function: Callable[..., Any], *argum
         calls.append(fill)
 
 
-def _with_journal(calls: list[Any] | None, function: Callable[[], Result]) -> Result:
+def _with_journal(calls: Journal | None, function: Callable[[], Result]) -> Result:
     token = journal.set(calls)
     try:
         return function()
@@ -56,7 +60,7 @@ def _with_journal(calls: list[Any] | None, function: Callable[[], Result]) -> Re
         journal.reset(token)
 
 
-def _joined(calls: list[Any]) -> Iterator[Callable[[], None]]:
+def _joined(calls: Journal) -> Iterator[Callable[[], None]]:
     """Each run of kernel calls becomes a single call of compiled code."""
     for compiled, group in itertools.groupby(calls, lambda call: isinstance(call, Call)):
         if compiled:

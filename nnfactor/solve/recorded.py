@@ -21,8 +21,6 @@ from nnfactor.solve.sweep import Sweeper
 _MOST_BYTES = 2**20
 # Multiply-adds in a pass, for each thread. Past this, Python's share is not worth a recording's memory.
 _SHORT_PASS = 2**23
-# Past this in all, a least-squares tensor would lose more by the pass that it cannot share between sweeps.
-_CHEAP_PASS = 2**21
 
 
 class RecordedSweeper(Sweeper):
@@ -48,9 +46,8 @@ class RecordedSweeper(Sweeper):
         data, rank = objective.data, objective.rank
         if rehearsals(objective) or not isinstance(data.storage, Dense | Sparse):
             return False
-        shares_passes = objective.by_grams and len(data.shape) > 2 and isinstance(data.storage, Dense)
         work = data.storage.size * rank
-        if work > _CHEAP_PASS and (shares_passes or work > _SHORT_PASS * available_threads()):
+        if work > _SHORT_PASS and work > _SHORT_PASS * available_threads():
             return False
         held = rank * (sum(data.shape) + rank) + data.storage.workspace(rank)
         return held * data.dtype.itemsize <= _MOST_BYTES
@@ -77,7 +74,7 @@ class RecordedSweeper(Sweeper):
             start = Point([each.twin() for each in self._own.factors], 0, 0, point.first_sums, point.memos)
             weight = self._momentum if self.accelerated else None
             arguments = self.objective, start, self._before.factors, weight, self.rung(caution)
-            self._moves[caution] = Recording(_move, *arguments)
+            self._moves[caution] = Recording(_move, *arguments, after=self._evaluate)
         self._before.fill(before)
         self._momentum[0] = momentum
         own, landed, ahead = self._moves[caution]()
