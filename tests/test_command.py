@@ -131,7 +131,7 @@ def test_masks(run):
     scipy.sparse.save_npz("s.npz", scipy.sparse.csr_array([[1, 2], [2, 0], [3, 6]]))
     np.save("m.npy", [[True, True], [True, False], [True, True]])
     np.savez("m.npz", seen=np.load("m.npy"), other=np.ones((3, 2)))
-    assert "(--mask-key)" in run("fit s.npz -k 1 --mask m.npz -o out", 1)
+    assert "with --mask-key" in run("fit s.npz -k 1 --mask m.npz -o out", 1)
     for mask in ("stored", "m.npy", "m.npz --mask-key seen"):
         run(f"fit s.npz -k 1 --mask {mask} -o out --overwrite --no-pictures")
         assert nnfactor.load("out/fit.npz").reconstruct()[1, 1] == pytest.approx(4, 1e-2)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnfactor
+from nnfactor.data import dense
 from nnfactor.kernels.arithmetic import add_up, cast, plus, times, total
 from nnfactor.kernels.recording import Recording, in_numpy
 from nnfactor.solve.recorded import RecordedSweeper
@@ -32,7 +33,7 @@ def test_a_replay_follows_its_inputs_through_kernels_and_numpy():
 
 
 @given(
-    shape=st.sampled_from([(9, 7), (1100, 3), (5, 4, 6), (3, 4, 2, 5)]),
+    shape=st.sampled_from([(9, 7), (1100, 3), (5, 4, 6), (3, 4, 2, 5), (2, 3, 40)]),
     divergence=st.sampled_from(["frobenius", "kl", "is", "reverse-kl"]),
     dtype=st.sampled_from([np.float32, np.float64]),
     solver=st.sampled_from(["auto", "mu"]),
@@ -65,3 +66,11 @@ def test_recorded_fits_equal_plain_ones(
     np.testing.assert_array_equal(recorded.history[:-1], plain.history[:-1])
     for ours, theirs in zip(recorded.factors, plain.factors, strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 30), (6, 5, 4, 7)])
+def test_a_recorded_least_squares_sweep_takes_two_passes_at_any_order(monkeypatch, shape):
+    passes, plain = [], dense.dense_pass
+    monkeypatch.setattr(dense, "dense_pass", lambda *arguments: passes.append(1) or plain(*arguments))
+    nnfactor.factorize(np.random.default_rng(0).random(shape), 3, init="random", max_iter=5, tol=0)
+    assert len(passes) == 2

@@ -146,7 +146,7 @@ def test_sparse_splits_bias_neither_the_fit_nor_the_score(divergence):
     truth = LOSSES[divergence](data.toarray(), fit.reconstruct()).mean()
     splits = [split_of(data, divergence, seed) for seed in range(100)]
     means, errors = np.transpose([mean_and_error(split.losses(fit)) for split in splits])
-    training = [loss_of(split.training, fit) / split.training.cells for split in splits]
+    training = [loss_of(split.training, fit) / split.training.weighted_count for split in splits]
     assert means.mean() == pytest.approx(truth, abs=4 * means.std() / 10)
     assert np.mean(training) == pytest.approx(truth, rel=0.01)
     assert errors.mean() == pytest.approx(means.std(), rel=0.3)

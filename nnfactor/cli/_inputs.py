@@ -15,6 +15,7 @@ from nnfactor.data.checks import is_lazy
 from nnfactor.data.names import Axis, Named, companion_values
 from nnfactor.io import read
 from nnfactor.io._classes import read_classes
+from nnfactor.io._common import KEY_ARGUMENT
 from nnfactor.io._read import is_table
 from nnfactor.plugin import Penalty, registry
 from nnfactor.result.labelled import find_mode
@@ -54,7 +55,7 @@ def _read_mask(path: Path, key: str | None, layout: dict[str, Any]) -> Named:
     try:
         return read(path, key=key, **(layout if is_table(path) else {}))
     except ValueError as error:
-        raise ValueError(f"--mask: {error}".replace("(--key)", "(--mask-key)")) from error
+        raise ValueError(f"--mask: {error}".replace(KEY_ARGUMENT, "--mask-key")) from error
 
 
 def _flat(values: Any) -> Any:

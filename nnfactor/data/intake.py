@@ -37,7 +37,7 @@ class Input:
         checks.check_shape(self.shape, "the data")
         self.dtype = checks.working_dtype(self.array.dtype)
         self.sparse = checks.is_sparse(self.array)
-        self.cells: Sparse | None = None
+        self.listed: Sparse | None = None
         """The storage of sparse data, or of mostly missing ones, once it has been read."""
         self.stored_only = isinstance(mask, str)
         if self.stored_only and mask != "stored":
@@ -62,9 +62,9 @@ class Input:
         storage, size = self._local_storage(divergence, rank), math.prod(self.shape)
         if self.sparse or checks.is_lazy(self.array) or checks.is_mapped(self.array) or size < _FEWEST_CELLS:
             return storage
-        if 0 < size - storage.survey.missing < _FEW_OBSERVED * size:
-            self.cells = self._observed_cells()
-        return self.cells or storage
+        if not self.listed and 0 < size - storage.survey.missing < _FEW_OBSERVED * size:
+            self.listed = self._observed_cells()
+        return self.listed or storage
 
     def map_samples(self, work: Callable[[Block], Any], divergence: Divergence, mode: int) -> Iterator[Any]:
         """`work` on runs of whole slices along `mode`, in order, each with that mode moved to the front.
@@ -80,14 +80,14 @@ class Input:
 
     def sparse_cells(self, divergence: Divergence | None) -> Sparse | None:
         """The data as sparse storage, or None where every cell has to be visited."""
-        if self.sparse and not (self.cells and (self.cells.stored_only or stays_sparse(divergence))):
-            self.cells = sparse_storage(self.array, self.mask, self.weights, self.stored_only, divergence)
-        return self.cells
+        if self.sparse and not (self.listed and (self.listed.stored_only or stays_sparse(divergence))):
+            self.listed = sparse_storage(self.array, self.mask, self.weights, self.stored_only, divergence)
+        return self.listed
 
     def with_cells(self, cells: Sparse) -> "Input":
         """The same input, with other cells in place of those that it would read."""
         other = copy.copy(self)
-        other.cells = cells
+        other.listed = cells
         return other
 
     def dense(self) -> tuple[np.ndarray, np.ndarray]:

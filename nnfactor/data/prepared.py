@@ -63,9 +63,9 @@ class Data:
         self.result_dtype = dtype
         self.eps = 1e-9 if self.dtype == np.float32 else 1e-12
         self.mean = mean / unit
-        self.cells = weight / heaviest
-        """The observed cells, counted by weight."""
-        self.coverage = self.cells / size
+        self.weighted_count = weight / heaviest
+        """The observed cells, each counted as its share of the largest weight."""
+        self.coverage = self.weighted_count / size
         with np.errstate(over="ignore"):
             self.loss_unit = float(np.float64(unit) ** (divergence.homogeneity or 0) * heaviest)
         fill = (floor or 0.0) / unit
@@ -89,7 +89,7 @@ class Data:
     @functools.cached_property
     def typical_loss(self) -> float:
         """What a small loss is small against."""
-        return self.cells * self.typical_cell_loss(self.mean)
+        return self.weighted_count * self.typical_cell_loss(self.mean)
 
     @property
     def energy(self) -> float:
@@ -106,7 +106,7 @@ class Data:
         """
         slices = (self.survey.slices[mode] for mode in self.with_blanks)
         filled = math.prod(weights[totals > 0].sum() / weights.sum() for totals, weights in slices)
-        return max(1.0, float(2 * self.energy / self.cells / self.mean**2 * filled))
+        return max(1.0, float(2 * self.energy / self.weighted_count / self.mean**2 * filled))
 
     @property
     def spread(self) -> float:

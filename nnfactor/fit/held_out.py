@@ -60,7 +60,7 @@ class Split:
             self.given = given.with_cells(cells)
         else:
             self.given, strata = _split_dense(given, draw, min(share, MOST_HELD / data.observed))
-        storage = self.given.cells or self.given.storage(data.divergence, rank)
+        storage = self.given.listed or self.given.storage(data.divergence, rank)
         self.strata = [stratum for stratum in strata if len(stratum.values)]
         self.size = sum(len(stratum.values) for stratum in strata)
         self.training = Data(storage, data.divergence, data.result_dtype, data.scale)

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from nnfactor._extras import require
 from nnfactor.data.names import Axis, Named
-from nnfactor.io._common import choose, unnamed
+from nnfactor.io._common import KEY_ARGUMENT, choose, unnamed
 
 _MATLAB_NUMBERS = {"double", "single", "logical", "sparse"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -96,7 +96,7 @@ def read_zarr(path: Path, key: str | None = None) -> Named:
         members = {name: item for name, item in array.members(max_depth=None) if isinstance(item, zarr.Array)}
         array = members[choose(sorted(members), key and key.strip("/"))]
     elif key is not None:
-        raise ValueError("it is a single Zarr array; leave key= (--key) out")
+        raise ValueError(f"it is a single Zarr array; leave {KEY_ARGUMENT} out")
     metadata = array.metadata.to_dict()
     if "pickle" in repr([metadata.get(part) for part in ("filters", "compressor", "codecs")]).lower():
         raise ValueError(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from nnfactor.data.names import label_text
-from nnfactor.io._common import format_suffix, open_text, separator
+from nnfactor.io._common import KEY_ARGUMENT, format_suffix, open_text, separator
 from nnfactor.io._layout import MISSING
 from nnfactor.io._read import read
 
@@ -26,9 +26,7 @@ def read_classes(
         try:
             classes = np.squeeze(read(path, key=key).values)
         except ValueError as error:
-            raise ValueError(
-                str(error).replace("key= (--key)", "--labels-key").replace("--key", "--labels-key")
-            ) from error
+            raise ValueError(str(error).replace(KEY_ARGUMENT, "--labels-key")) from error
         if classes.ndim != 1:
             raise ValueError(
                 f"--labels {path} has shape {classes.shape}, but needs one class for each sample"

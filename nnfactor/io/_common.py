@@ -7,6 +7,9 @@ from typing import IO, Any
 
 from nnfactor.data.names import Axis, Named
 
+KEY_ARGUMENT = "key= (--key)"
+"""How a message names it. For a second file, the command puts that file's own flag in its place."""
+
 
 def unnamed(values: Any) -> Named:
     return Named(values, (Axis(),) * len(values.shape))
@@ -47,4 +50,4 @@ def choose(keys: list[str], key: str | None) -> str:
         return key
     problem = "it holds several arrays" if key is None else f"it holds no array named {key!r}"
     listed = ", ".join(map(repr, keys[:30])) + (", ..." if len(keys) > 30 else "")
-    raise ValueError(f"{problem}; choose one of {listed} with key= (--key)")
+    raise ValueError(f"{problem}; choose one of {listed} with {KEY_ARGUMENT}")

@@ -24,7 +24,7 @@ _LIGHT = 0.05
 
 def slice_counts(data: Data, given: Input) -> list[np.ndarray]:
     """For each mode, the cells that count in each slice. `data` were prepared from `given`."""
-    if given.weights is None or math.isclose(data.cells, data.observed, rel_tol=1e-9):
+    if given.weights is None or math.isclose(data.weighted_count, data.observed, rel_tol=1e-9):
         return [weights * data.rule.weight_scale for _, weights in data.survey.slices]
 
     def tally(work: Callable[..., list[np.ndarray]], *arguments: Any) -> list[np.ndarray]:

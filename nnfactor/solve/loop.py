@@ -9,10 +9,8 @@ import numpy as np
 from nnfactor.data.factor import Factor, Factors, balanced, other_sums
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.recorded import RecordedSweeper
-from nnfactor.solve.sweep import LASTING_CAUTION, Sweeper
+from nnfactor.solve.sweep import Sweeper
 
-# How far down the ladder one sweep may go, and a whole fit. Steps any shorter change nothing.
-_MOST_RETRIES, _MOST_CAUTION = 10, 30
 # The stopping rule looks at this many sweeps, so that one restart of the momentum does not end a fit.
 _WINDOW = 8
 _MOST_MOMENTUM = 0.9
@@ -57,23 +55,21 @@ class Solver:
     @np.errstate(all="ignore")  # A step that overflows is one that the guard rejects.
     def advance(self, state: State, going_on: bool = True) -> State:
         """The state one accepted sweep later. Without `going_on`, it is spared the work for another."""
-        objective, point = self.objective, state.point
-        least = self.sweeper.relaxed(state.caution, state.n_iter)
-        for caution in range(least, min(least + _MOST_RETRIES, _MOST_CAUTION) + 1):
-            leaping = self._accelerated and state.streak > 0 and caution == least
-            nesterov = min((state.streak + 2) / (state.streak + 5), _MOST_MOMENTUM)
-            landed, reached, lopsided = self.sweeper.attempt(
-                point, state.landed, nesterov * leaping, caution, going_on
-            )
+        objective, sweeper, point = self.objective, self.sweeper, state.point
+        leaping = self._accelerated and state.streak > 0
+        for caution in sweeper.cautions(state.caution, state.n_iter):
+            momentum = min((state.streak + 2) / (state.streak + 5), _MOST_MOMENTUM) if leaping else 0.0
+            landed, reached, lopsided = sweeper.attempt(point, state.landed, momentum, caution, going_on)
             gain, streak = objective.gain(point, reached), state.streak + 1 if leaping else 1
-            zigzags = leaping and caution < LASTING_CAUTION and self._zigzags(state, gain)
             if lopsided or (leaping and not gain > 0):
+                caution = sweeper.after_zigzag(caution) if leaping and self._zigzags(state, gain) else caution
                 landed = balanced(landed) if lopsided else landed
-                reached = self.sweeper.at(landed, going_on)
+                reached = sweeper.at(landed, going_on)
                 gain, streak = objective.gain(point, reached), 1
             if gain < math.inf and (gain >= 0 or gain >= -objective.noise(point)):
                 gains = (*state.gains[1 - _WINDOW :], gain)
-                return State(reached, landed, streak, caution + zigzags, state.n_iter + 1, gains)
+                return State(reached, landed, streak, caution, state.n_iter + 1, gains)
+            leaping = False
         return replace(state, stalled=True)
 
     def _zigzags(self, state: State, gain: float) -> bool:

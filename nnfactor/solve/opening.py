@@ -37,8 +37,10 @@ class Opening:
             return False
         if not (isinstance(data.storage, Dense) and len(data.shape) == len(objective.free_modes) == 2):
             return False
-        ample = min(data.shape) >= max(_FEWEST_EACH * rank, _FEWEST) and data.cells * rank >= _LEAST_WORK
-        return ample and rank > 1 and 2 * data.nonzeros > data.cells
+        ample = (
+            min(data.shape) >= max(_FEWEST_EACH * rank, _FEWEST) and data.weighted_count * rank >= _LEAST_WORK
+        )
+        return ample and rank > 1 and 2 * data.nonzeros > data.weighted_count
 
     def move(self, factors: Factors, before: Factors, leaping: bool) -> tuple[Factors, Factors]:
         """The factors after the last turn, and after its leap."""

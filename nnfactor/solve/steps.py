@@ -146,7 +146,7 @@ class Scaled:
         data = objective.data
         if objective.rank == 1 or objective.raw or objective.by_grams or Hals.applies(objective):
             return False
-        return data.nonzeros * _MOST_CONTRAST > data.cells and data.contrast < _MOST_CONTRAST
+        return data.nonzeros * _MOST_CONTRAST > data.weighted_count and data.contrast < _MOST_CONTRAST
 
     def __call__(
         self, factors: Factors, mode: int, sums: Sums, parts: list[Part], bounds: Bounds, shortenings: int

@@ -11,7 +11,9 @@ from nnfactor.solve.steps import Hals, Multiplicative, Scaled, Step
 
 # A step that has failed mostly fails again, and each failure costs the momentum. So up to this caution, it
 # is tried again only at these sweeps. Beyond it, the caution eases every few sweeps.
-LASTING_CAUTION, _SECOND_CHANCES, _PROBATION = 3, (16, 64, 256, 1024), 8
+_LASTING_CAUTION, _SECOND_CHANCES, _PROBATION = 3, (16, 64, 256, 1024), 8
+# How far down the ladder one sweep may go, and a whole fit. Steps any shorter change nothing.
+_MOST_RETRIES, _MOST_CAUTION = 10, 30
 # Until this sweep, the factors move too far for a stand-in to hold.
 _FIRST_REHEARSAL = 2
 
@@ -35,14 +37,21 @@ class Sweeper:
         opens = accelerated and not self._daring and Opening.applies(objective)
         self._opening = Opening(objective, self.safe) if opens else None
 
-    def relaxed(self, caution: int, n_iter: int) -> int:
-        """The caution to begin this sweep with: now and then, one less than the last sweep left."""
-        if self._opening and n_iter < OPENING_SWEEPS and (n_iter == 0 or caution < 0):
-            return -1
-        if self._rehearsals and n_iter <= _FIRST_REHEARSAL:
-            return int(n_iter < _FIRST_REHEARSAL)
-        due = n_iter % _PROBATION == 0 if caution > LASTING_CAUTION else n_iter in _SECOND_CHANCES
-        return max(caution - due, 0) if self.accelerated else 0
+    def cautions(self, last: int, n_iter: int) -> range:
+        """Those to try in turn for this sweep: from the `last` sweep's or, now and then, from one less."""
+        if self._opening and n_iter < OPENING_SWEEPS and (n_iter == 0 or last < 0):
+            first = -1
+        elif self._rehearsals and n_iter <= _FIRST_REHEARSAL:
+            first = int(n_iter < _FIRST_REHEARSAL)
+        else:
+            due = n_iter % _PROBATION == 0 if last > _LASTING_CAUTION else n_iter in _SECOND_CHANCES
+            first = max(last - due, 0) if self.accelerated else 0
+        return range(first, min(first + _MOST_RETRIES, _MOST_CAUTION) + 1)
+
+    @staticmethod
+    def after_zigzag(caution: int) -> int:
+        """A step that descends but overshoots is shortened too, though only a few times."""
+        return caution + (caution < _LASTING_CAUTION)
 
     def at(self, factors: Factors, going_on: bool = True) -> Point:
         """A point that a sweep may set out from."""

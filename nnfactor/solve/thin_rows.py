@@ -26,7 +26,7 @@ def with_thin_rows_shrunk(
         sound = np.setdiff1d(np.flatnonzero(weights), rows)
         arrays = [factor.values.T for factor in factors]
         arrays[mode] = arrays[mode][sound if len(sound) else rows]
-        solved = _solved(data, given, arrays, mode, point.loss / data.cells)
+        solved = _solved(data, given, arrays, mode, point.loss / data.weighted_count)
         if len(rows := rows[~np.isnan(solved[rows, 0])]):
             values[:, rows], shrunk[mode] = solved[rows].T, rows
             fill_unobserved(values, weights)
@@ -38,7 +38,7 @@ def _solved(data: Data, given: Input, factors: list[np.ndarray], mode: int, cell
     """The rows of `mode` in the solver's units, or NaN for those that need no prior."""
     rank, unit = factors[0].shape[1], data.scale.unit
     prior = functools.partial(unit_prior, np.full(rank, unit), factors, mode, data.divergence, MILD)
-    mean_weight = data.cells / data.rule.weight_scale / data.observed
+    mean_weight = data.weighted_count / data.rule.weight_scale / data.observed
     solve = functools.partial(
         coefficients,
         factors=factors[:mode] + factors[mode + 1 :],
