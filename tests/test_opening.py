@@ -12,7 +12,7 @@ from nnfactor.data.prepared import Data
 from nnfactor.solve import opening
 from nnfactor.solve.objective import Objective
 from nnfactor.solve.recorded import RecordedSweeper
-from reference import DIVERGENCES, model_of, random_factors
+from reference import DIVERGENCES, model, model_of, random_factors
 
 IS = {"divergence": "is", "init": "random", "tol": 0}
 
@@ -24,6 +24,7 @@ def power_spectra(shape=(520, 2100), rank=8):
 
 
 X = power_spectra()
+SEEN = np.random.default_rng(1).random(X.shape) > 0.1
 
 
 def without_opening(data, rank, **options):
@@ -34,27 +35,35 @@ def without_opening(data, rank, **options):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
 @pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("shape", [(4, 5), (61, 64), (65, 131), (17, 1090)])
-def test_a_quarters_sums_are_those_of_every_fourth_slice(shape, order, dtype):
-    values = np.array(np.random.default_rng(0).uniform(1, 9, shape), dtype, order=order)
-    given, divergence, factors = Input(values), DIVERGENCES["is"], random_factors(shape, 3)
-    data = Data(given.storage(divergence, 3), divergence, given.dtype)
+def test_a_quarters_sums_are_four_times_those_of_every_fourth_slice(shape, masked, order, dtype):
+    rng = np.random.default_rng(0)
+    values, mask = np.array(rng.uniform(1, 9, shape), dtype, order=order), rng.random(shape) >= 0.2 * masked
+    given, divergence = Input(values, mask if masked else None), DIVERGENCES["is"]
+    data, factors = Data(given.storage(divergence, 3), divergence, given.dtype), random_factors(shape, 3)
     own = [Factor(np.ascontiguousarray(factor.T, data.dtype)) for factor in factors]
+    cells, rounding = values / data.scale.unit, 1e3 * np.finfo(data.dtype).eps
     for first in range(4):
         for mode in (0, 1):
-            seen = np.expand_dims(np.arange(shape[1 - mode]) % 4 == first, mode) * np.ones(shape)
-            wanted = reference.divergence_term(divergence, values / data.scale.unit, factors, mode, seen)
-            found = opening._Quarter(Objective(data, 3, [0, 0]), first).sums(own, mode)
-            assert_allclose(
-                [found.numerator.T, found.denominator.T], wanted[:2], 1e3 * np.finfo(data.dtype).eps
-            )
+            weights = 4.0 * mask * np.expand_dims(np.arange(shape[1 - mode]) % 4 == first, mode)
+            found = opening._Quarter(Objective(data, 3, [0, 0]), first).sums(own, mode, with_loss=True)
+            wanted = reference.divergence_term(divergence, cells, factors, mode, weights)
+            assert_allclose([found.numerator.T, found.denominator.T], wanted[:2], rounding)
+            assert_allclose(found.loss, reference.loss(divergence, cells, model(factors), weights), rounding)
 
 
-def test_it_gains_more_than_as_many_passes_over_all_the_cells():
+@pytest.mark.parametrize(
+    "options", [{}, {"penalty": "frobenius"}, {"mask": SEEN}], ids=["plain", "penalty", "holes"]
+)
+def test_it_gains_more_than_as_many_passes_over_all_the_cells(options):
     # Four sweeps of eight turns each read as many cells as eight plain ones, and four passes check them.
-    opened, plain = factorize(X, 8, max_iter=6, **IS), without_opening(X, 8, max_iter=14, **IS)
-    assert opened.loss < 0.98 * plain.loss and (np.diff(opened.history) < 0).all()
-    assert opened.loss == pytest.approx(reference.loss(opened.divergence, X, model_of(opened)))
+    opened = factorize(X, 8, max_iter=6, **IS, **options)
+    assert opened.objective < 0.98 * without_opening(X, 8, max_iter=14, **IS, **options).objective
+    assert (np.diff(opened.history) < 0).all()
+    assert opened.loss == pytest.approx(
+        reference.loss(opened.divergence, X, model_of(opened), options.get("mask"))
+    )
 
 
 def test_it_leaves_a_converged_start_alone():
@@ -84,7 +93,9 @@ def test_fixed_columns_stay():
     assert_array_equal(factorize(X, 8, fixed={0: held}, max_iter=5, **IS).factors[0][:, :2], held)
 
 
-@pytest.mark.parametrize("options", [{"solver": "mu"}, {"divergence": "kl"}, {"penalty": "l1"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"solver": "mu"}, {"divergence": "kl"}, {"penalty": "l1", "scale": "raw"}], ids=str
+)
 def test_other_fits_have_none(options):
     options = IS | options | {"max_iter": 2}
     assert_array_equal(factorize(X, 8, **options).history, without_opening(X, 8, **options).history)

@@ -60,10 +60,10 @@ class Dense:
         return Dense, (self._values, self._weights, self._by_sample)
 
     def thinned(self, mode: int, slices: slice) -> "Dense":
-        """Some slices of a matrix without weights, as a view that serves only for passes."""
-        part = copy.copy(self)
-        part.survey = self.survey
-        part._matrix = self._matrix[slices] if mode in self._groups[0] else self._matrix[:, slices]
+        """Some slices of a matrix, as a view that serves only for passes."""
+        part, place = copy.copy(self), (slices,) if mode in self._groups[0] else (slice(None), slices)
+        part.survey, part._matrix = self.survey, self._matrix[place]
+        part._matrix_weights = None if self._matrix_weights is None else self._matrix_weights[place]
         return part
 
     def workspace(self, rank: int) -> int:

@@ -33,27 +33,26 @@ class Opening:
         Data outside memory would be read whole for each quarter.
         """
         data, rank = objective.data, objective.rank
-        if data.divergence.homogeneity != 0 or objective.penalties or not data.survey.complete:
+        if data.divergence.homogeneity != 0 or objective.raw or objective.shrunk or rank == 1:
             return False
         if not (isinstance(data.storage, Dense) and len(data.shape) == len(objective.free_modes) == 2):
             return False
-        ample = (
-            min(data.shape) >= max(_FEWEST_EACH * rank, _FEWEST) and data.weighted_count * rank >= _LEAST_WORK
-        )
-        return ample and rank > 1 and 2 * data.nonzeros > data.weighted_count
+        size = data.storage.size
+        ample = min(data.shape) >= max(_FEWEST_EACH * rank, _FEWEST) and size * rank >= _LEAST_WORK
+        return ample and data.coverage > 0.8 and 2 * data.nonzeros > size
 
     def move(self, factors: Factors, before: Factors, leaping: bool) -> tuple[Factors, Factors]:
         """The factors after the last turn, and after its leap."""
         for turn in range(_TURNS):
-            momentum = np.array([_MOMENTUM]) if turn or leaping else None
-            before, factors = move(
-                self._quarters[turn % 4], Point(factors, 0, 0), before, momentum, self._rung
-            )
+            quarter, momentum = self._quarters[turn % 4], np.array([_MOMENTUM]) if turn or leaping else None
+            # Only penalties need the loss, to be weighed against.
+            point = quarter.at(factors) if quarter.penalties else Point(factors, 0.0, 0.0)
+            before, factors = move(quarter, point, before, momentum, self._rung)
         return before, factors
 
 
 class _Quarter(Objective):
-    """An objective whose sums for each mode come from every fourth slice of the other."""
+    """An objective whose sums for each mode are estimated from every fourth slice of the other."""
 
     def __init__(self, whole: Objective, first: int) -> None:
         assert isinstance(whole.data.storage, Dense)
@@ -62,7 +61,12 @@ class _Quarter(Objective):
         for mode, part in enumerate(self._parts):
             part.storage = whole.data.storage.thinned(1 - mode, self._slices)
 
-    def sums(self, factors: Factors, mode: int) -> Sums:
+    def first_sums(self, factors: Factors) -> Sums:
+        return self.sums(factors, 0, with_loss=True)
+
+    def sums(self, factors: Factors, mode: int, with_loss: bool = False) -> Sums:
         thinned = list(factors)
         thinned[1 - mode] = Factor(np.ascontiguousarray(factors[1 - mode].values[:, self._slices]))
-        return self._parts[mode].terms(thinned, mode)
+        sums = self._parts[mode].terms(thinned, mode, with_loss)
+        assert sums.denominator is not None
+        return Sums(4 * sums.numerator, 4 * sums.denominator, 4 * sums.loss)
