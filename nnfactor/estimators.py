@@ -83,19 +83,27 @@ class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the basis. Classes in `y` go to a supervised penalty such as "fisher"."""
-        self._fit(self._checked(X, reset=True), y)
+        arguments.choice(self.features, "features", TRANSFORM_METHODS)
+        options = {name: getattr(self, name) for name in _FIT_OPTIONS}
+        samples, rank = self._checked(X, reset=True), self.n_components
+        if rank is None:
+            shape = samples.values.shape if isinstance(samples, Named) else samples.shape
+            rank = min(shape[0], math.prod(shape[1:]))
+        if isinstance(self.random_state, np.random.RandomState):
+            options["random_state"] = self.random_state.randint(2**31 - 1)
+        labels = None if self.penalty is None else _classes(y)
+        with _in_sklearn_terms():
+            fit = factorize(samples, arguments.whole_number(rank, "n_components"), labels=labels, **options)
+        self.factorization_, self.n_components_, self.n_iter_ = fit, fit.rank, fit.n_iter
+        self.reconstruction_err_ = math.sqrt(2 * fit.loss)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         """The (samples, n_components) features. Training samples are treated as new ones are."""
         check_is_fitted(self, "factorization_")
-        return self._transform(self._checked(X, reset=False))
-
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """The same as `fit(X, y).transform(X)`."""
-        samples = self._checked(X, reset=True)
-        self._fit(samples, y)
-        return self._transform(samples)
+        with _in_sklearn_terms():
+            samples = self._checked(X, reset=False)
+            return self.factorization_.transform(samples, self.features, n_threads=self.n_threads)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The samples, in their original shape, that the basis gives for these features."""
@@ -149,26 +157,8 @@ class NTF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _n_features_out(self) -> int:
         return self.n_components_
 
-    def _fit(self, samples: Any, y: Any) -> None:
-        options, rank = {name: getattr(self, name) for name in _FIT_OPTIONS}, self.n_components
-        if rank is None:
-            shape = samples.values.shape if isinstance(samples, Named) else samples.shape
-            rank = min(shape[0], math.prod(shape[1:]))
-        if isinstance(self.random_state, np.random.RandomState):
-            options["random_state"] = self.random_state.randint(2**31 - 1)
-        labels = None if self.penalty is None else _classes(y)
-        with _in_sklearn_terms():
-            fit = factorize(samples, arguments.whole_number(rank, "n_components"), labels=labels, **options)
-        self.factorization_, self.n_components_, self.n_iter_ = fit, fit.rank, fit.n_iter
-        self.reconstruction_err_ = math.sqrt(2 * fit.loss)
-
-    def _transform(self, samples: Any) -> np.ndarray:
-        with _in_sklearn_terms():
-            return self.factorization_.transform(samples, self.features, n_threads=self.n_threads)
-
     def _checked(self, X: Any, reset: bool) -> Any:
         """`X` after scikit-learn's checks, with the names, mask or storage that its conversion would drop."""
-        arguments.choice(self.features, "features", TRANSFORM_METHODS)
         values, axes = separate_names(X)
         if not (is_sparse(values) or is_lazy(values) or np.ma.isMaskedArray(values)):
             if not _passes_as_it_is(values):

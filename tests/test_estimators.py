@@ -218,3 +218,15 @@ def test_bad_parameters_are_named_by_fit(bad):
 def test_a_legacy_random_state():
     first, second = (NTF(3, init="random", random_state=np.random.RandomState(1)).fit(STACK) for _ in "ab")
     np.testing.assert_array_equal(first.components_, second.components_)
+
+
+def test_a_subclass_keeps_its_own_transform_and_parameters():
+    class Scaled(NTF):
+        def __init__(self, n_components=None, gain=1.0):
+            super().__init__(n_components)
+            self.gain = gain
+
+        def transform(self, X):
+            return self.gain * super().transform(X)
+
+    np.testing.assert_array_equal(Scaled(3, gain=2.0).fit_transform(STACK), 2 * NTF(3).fit_transform(STACK))

@@ -1,7 +1,9 @@
-"""The opening of a large fit under a loss without a scale: its turns on quarters of the cells."""
+"""The opening of a large fit under Itakura-Saito: its turns on quarters of the cells."""
 
+import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reference
@@ -81,6 +83,19 @@ def test_layout_threads_and_recording_change_nothing(monkeypatch):
         assert_array_equal(factorize(X, 8, max_iter=6, **IS).factors[0], first.factors[0])
 
 
+@pytest.mark.parametrize("holes", [False, True])
+def test_every_storage_gives_the_same_fit(holes):
+    options, values = (
+        {"max_iter": 5, "penalty": "l1" if holes else None, **IS},
+        np.where(SEEN | (not holes), X, np.nan),
+    )
+    wanted = factorize(values, 8, **options).history
+    chunked = da.from_array(values, ((1, 2, 301, 216), (3, 1030, 1, 1066)))
+    assert_allclose(factorize(chunked, 8, **options).history, wanted, 1e-7)
+    listed = scipy.sparse.csr_array(np.nan_to_num(values))
+    assert_allclose(factorize(listed, 8, mask="stored" if holes else None, **options).history, wanted, 1e-7)
+
+
 @pytest.mark.parametrize("after", [1, 4])
 def test_a_checkpoint_resumes_within_it(tmp_path, after):
     options = {"max_iter": 6, "checkpoint": tmp_path / "fit.checkpoint", **IS}
@@ -94,7 +109,9 @@ def test_fixed_columns_stay():
 
 
 @pytest.mark.parametrize(
-    "options", [{"solver": "mu"}, {"divergence": "kl"}, {"penalty": "l1", "scale": "raw"}], ids=str
+    "options",
+    [{"solver": "mu"}, {"divergence": "kl"}, {"divergence": "reverse-is"}, {"penalty": "l1", "scale": "raw"}],
+    ids=str,
 )
 def test_other_fits_have_none(options):
     options = IS | options | {"max_iter": 2}

@@ -74,3 +74,14 @@ def test_a_recorded_least_squares_sweep_takes_two_passes_at_any_order(monkeypatc
     monkeypatch.setattr(dense, "dense_pass", lambda *arguments: passes.append(1) or plain(*arguments))
     nnfactor.factorize(np.random.default_rng(0).random(shape), 3, init="random", max_iter=5, tol=0)
     assert len(passes) == 2
+
+
+def test_a_tiny_fit_does_not_depend_on_where_its_arrays_lie():
+    rng, clutter = np.random.default_rng(0), []
+    for data in rng.random((10, 4, 4)):
+        found = set()
+        for _ in range(30):
+            clutter = [*clutter[::2], *(np.empty(size) for size in rng.integers(1, 20, 20))]
+            fit = nnfactor.factorize(data, 4, max_iter=20)
+            found.add(fit.weights.tobytes() + fit.factors[0].tobytes())
+        assert len(found) == 1

@@ -204,3 +204,8 @@ def test_same_iterates_as_tensorly(shape):
     for found, wanted in zip(fit.factors, theirs.factors, strict=True):
         assert_allclose(found, wanted, rtol=1e-8)
     assert_allclose(tensorly.cp_to_tensor((fit.weights, fit.factors)), fit.reconstruct(), rtol=1e-12)
+
+
+def test_a_raw_objective_that_underflows_is_refused():
+    with pytest.raises(ValueError, match="underflows: rescale the data"):
+        factorize(np.full((5, 4), 1e-300), 2, penalty="l1", scale="raw")

@@ -1,6 +1,5 @@
 """A dense array in memory. Any order is the matrix case: the modes split into a left and a right group."""
 
-import copy
 import functools
 import math
 import operator
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnfactor.data.factor import Factors, khatri_rao, other_sums
+from nnfactor.data.factor import Factor, Factors, khatri_rao, other_sums
 from nnfactor.data.storage import Sums, Survey
 from nnfactor.data.stored import Cells
 from nnfactor.kernels.arithmetic import times, total
@@ -52,19 +51,12 @@ class Dense:
         self._groups = ((0,), tuple(range(1, values.ndim))) if by_sample else _split_modes(values)
         self._matrix = _as_matrix(values, self._groups)
         self._matrix_weights = None if weights is None else _as_matrix(weights, self._groups)
-        self._sources: dict[tuple[Rule, Job], np.ndarray] = {}
+        self._sources: dict[tuple[Rule, Job, object], np.ndarray] = {}
         self._products: dict[int, _Product] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         """Without the caches: they hold addresses in this process."""
         return Dense, (self._values, self._weights, self._by_sample)
-
-    def thinned(self, mode: int, slices: slice) -> "Dense":
-        """Some slices of a matrix, as a view that serves only for passes."""
-        part, place = copy.copy(self), (slices,) if mode in self._groups[0] else (slice(None), slices)
-        part.survey, part._matrix = self.survey, self._matrix[place]
-        part._matrix_weights = None if self._matrix_weights is None else self._matrix_weights[place]
-        return part
 
     def workspace(self, rank: int) -> int:
         """How many numbers a pass holds for groups of several modes, beyond the factors themselves."""
@@ -90,7 +82,12 @@ class Dense:
             complete=self._weights is None and not found.missing,
         )
 
-    def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
+    def sums(
+        self, rule: Rule, factors: Factors, mode: int, with_loss: bool, quarter: int | None = None
+    ) -> Sums:
+        if quarter is not None:
+            factors = list(factors)
+            factors[1 - mode] = Factor(np.ascontiguousarray(factors[1 - mode].values[:, quarter::4]))
         along_rows = mode in self._groups[0]
         own, other = self._groups if along_rows else self._groups[::-1]
         near, far = ([factors[m].values for m in group] for group in (own, other))
@@ -98,7 +95,8 @@ class Dense:
             return Sums(_contract(self._product(rule, own, far), near, own.index(mode))[0], None, 0.0)
         constant = rule.denominator if self.survey.complete else None
         left, right = map(khatri_rao, (near, far) if along_rows else (far, near))
-        terms, losses = self._pass(rule, left, right, along_rows, 2 if constant is None else 1, with_loss)
+        outputs = 2 if constant is None else 1
+        terms, losses = self._pass(rule, left, right, along_rows, outputs, with_loss, quarter)
         terms, loss = _contract(terms, near, own.index(mode)), total((1.0, losses)) if with_loss else 0.0
         if constant is None:
             return Sums(terms[0], terms[1], loss)
@@ -145,7 +143,7 @@ class Dense:
         calls = journal.get()
         same = np.array_equal if calls is None else operator.is_
         for last in list(self._products.values()):
-            fresh = last.journal is calls or (calls is not None and last.journal is (calls.upstream or calls))
+            fresh = last.journal is None if calls is None else calls.keeps_fresh(last.journal)
             if fresh and (last.rule, last.group) == (rule, group) and all(map(same, last.others, others)):
                 return last.sums
         far = khatri_rao(others)
@@ -155,20 +153,31 @@ class Dense:
         return sums
 
     def _pass(
-        self, rule: Rule, left: np.ndarray, right: np.ndarray, along_rows: bool, outputs: int, with_loss: bool
+        self,
+        rule: Rule,
+        left: np.ndarray,
+        right: np.ndarray,
+        along_rows: bool,
+        outputs: int,
+        with_loss: bool,
+        quarter: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         job, stored = Job(outputs, with_loss, self.survey.complete), None
-        cells = self._sources.get((rule, job))
+        matrix, weights, part = self._matrix, self._matrix_weights, None
+        if quarter is not None:
+            part, place = (along_rows, quarter), np.s_[:, quarter::4] if along_rows else np.s_[quarter::4, :]
+            matrix, weights = matrix[place], None if weights is None else weights[place]
+        cells = self._sources.get((rule, job, part))
         if cells is None:
-            cells = self._sources[rule, job] = source(rule, job, self._matrix, self._matrix_weights)
+            cells = self._sources[rule, job, part] = source(rule, job, matrix, weights)
         modelled = rule.divergence is not None
         if not (modelled or with_loss) and self._reads_as_stored(rule):
             # In extreme units the sums could overflow, so the factor takes half the scale, which is exact.
             exponent = math.frexp(rule.scale)[1]
             half = 2.0 ** (exponent // 2) if abs(exponent) > _EXTREME_EXPONENT else 1.0
             left = right = left if half == 1 else times(left, half, rule.dtype)
-            stored = Stored(frozen(self._matrix), rule.scale / half)
-        return dense_pass(cells, self._matrix.shape, left, right, along_rows, outputs, modelled, stored)
+            stored = Stored(frozen(matrix), rule.scale / half)
+        return dense_pass(cells, matrix.shape, left, right, along_rows, outputs, modelled, stored)
 
     def _reads_as_stored(self, rule: Rule) -> bool:
         survey, matrix = self.survey, self._matrix

@@ -52,7 +52,7 @@ class Input:
             )
 
     def work(self, rank: int) -> int:
-        """A bound on the multiply-adds in any one product of a fit."""
+        """About the multiply-adds in a fit's larger products."""
         return (math.prod(self.shape) + rank**2) * rank
 
     def storage(self, divergence: Divergence | None, rank: int) -> Storage:

@@ -122,9 +122,9 @@ class Data:
         with np.errstate(all="ignore"):
             return float(np.nan_to_num(value(1.5 * y, y, *parameters), posinf=0))
 
-    def terms(self, factors: Factors, mode: int, with_loss: bool = False) -> Sums:
-        """The divergence's numerator and denominator for `mode`."""
-        sums = self.storage.sums(self.rule, factors, mode, with_loss)
+    def terms(self, factors: Factors, mode: int, with_loss: bool = False, quarter: int | None = None) -> Sums:
+        """The divergence's numerator and denominator for `mode`, as in `Storage.sums`."""
+        sums = self.storage.sums(self.rule, factors, mode, with_loss, quarter)
         if type(self.divergence).balance is Divergence.balance:
             return sums
         balanced = np.empty_like(sums.numerator), np.empty_like(sums.numerator)

@@ -46,11 +46,10 @@ class Sparse:
         self.size = len(cells.values)
         """The cells that a pass visits."""
         self._patterns: dict[int, Pattern] = {}
-        self._sources: dict[tuple[Rule, Job, int], np.ndarray] = {}
         self._unfoldings: dict[int, tuple[Sparse, np.ndarray]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Without the caches: they hold addresses in this process."""
+        """Without the caches, which are several times its size."""
         return Sparse, (self.shape, self.cells, self.stored_only, self._first_only)
 
     @classmethod
@@ -107,10 +106,14 @@ class Sparse:
             complete=self._plain and not (self.stored_only and absent),
         )
 
-    def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
+    def sums(
+        self, rule: Rule, factors: Factors, mode: int, with_loss: bool, quarter: int | None = None
+    ) -> Sums:
         divergence, own = rule.divergence, factors[mode].values
         outputs = 2 if divergence and (self.stored_only or not self._plain) else 1
-        sums, losses = self._pass(rule, [factor.values for factor in factors], mode, outputs, with_loss)
+        sums, losses = self._pass(
+            rule, [factor.values for factor in factors], mode, outputs, with_loss, quarter
+        )
         denominator = sums[1] if outputs == 2 else None
         if divergence and not self.stored_only:
             if rule.denominator is None:
@@ -193,18 +196,28 @@ class Sparse:
         return total((1.0, losses), (margin / 2, other_gram(factors, None)))
 
     def _pass(
-        self, rule: Rule, arrays: list[np.ndarray], mode: int, outputs: int, with_loss: bool
+        self,
+        rule: Rule,
+        arrays: list[np.ndarray],
+        mode: int,
+        outputs: int,
+        with_loss: bool,
+        quarter: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         starts, others, values, weights = self._along(mode)
         modelled = rule.divergence is not None
-        job = Job(outputs, with_loss, self._plain, beyond_zeros=modelled and not self.stored_only)
+        job = Job(
+            outputs,
+            with_loss,
+            self._plain and quarter is None,
+            beyond_zeros=modelled and not self.stored_only,
+        )
         if mode not in self._patterns:
             self._patterns[mode] = pattern(starts, others)
-        if (rule, job, mode) not in self._sources:
-            self._sources[rule, job, mode] = source(
-                rule, job, values[None], None if weights is None else weights[None]
-            )
-        cells, rest = self._sources[rule, job, mode], arrays[:mode] + arrays[mode + 1 :]
+        if quarter is not None:
+            weights = (others[0] % 4 == quarter) * (True if weights is None else weights)
+        cells = source(rule, job, values[None], None if weights is None else weights[None])
+        rest = arrays[:mode] + arrays[mode + 1 :]
         return sparse_pass(cells, self._patterns[mode], arrays[mode], rest, outputs, modelled)
 
     def _times(self, rule: Rule, mode: int, other: np.ndarray) -> np.ndarray:

@@ -80,8 +80,14 @@ class Storage(Protocol):
     def survey(self) -> Survey:
         """Made on first use. A block of a larger array is given the whole array's, without its `slices`."""
 
-    def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
-        """The rule's terms times the other modes' Khatri-Rao product. Only a divergence gives a loss."""
+    def sums(
+        self, rule: Rule, factors: Factors, mode: int, with_loss: bool, quarter: int | None = None
+    ) -> Sums:
+        """The rule's terms times the other modes' Khatri-Rao product. Only a divergence gives a loss.
+
+        With `quarter`, for a matrix under a divergence that leaves no zeros implicit: only the other mode's
+        slices `quarter::4` count.
+        """
 
     def loss(self, rule: Rule, factors: Factors) -> Any:
         """The rule's loss alone, as in `Sums`."""

@@ -58,11 +58,17 @@ class Tiled(ABC):
     def survey(self, survey: Survey) -> None:
         self._survey = survey
 
-    def sums(self, rule: Rule, factors: Factors, mode: int, with_loss: bool) -> Sums:
+    def sums(
+        self, rule: Rule, factors: Factors, mode: int, with_loss: bool, quarter: int | None = None
+    ) -> Sums:
         slices = self._slices(factors)
         totals, loss = np.empty((2 if rule.divergence else 1, *factors[mode].values.shape), rule.dtype), 0.0
-        slabs = self._along(mode, lambda place: partial(_sums, rule, slices(place), mode, with_loss))
-        for span, sums in slabs:
+
+        def work_at(place: Place) -> Callable[[Local], Sums]:
+            own = None if quarter is None else (quarter - place[1 - mode].start) % 4
+            return partial(_sums, rule, slices(place), mode, with_loss, own)
+
+        for span, sums in self._along(mode, work_at):
             for total, terms in zip(totals, sums, strict=False):
                 total[:, span] = terms
             loss += sums.loss
@@ -138,8 +144,10 @@ def _informed(facts: Survey, work: Callable[..., Any], block: Any, *shared: Any)
     return work(block, *shared)
 
 
-def _sums(rule: Rule, arrays: Sequence[np.ndarray], mode: int, with_loss: bool, block: Local) -> Sums:
-    return block.sums(rule, _as_factors(arrays), mode, with_loss)
+def _sums(
+    rule: Rule, arrays: Sequence[np.ndarray], mode: int, with_loss: bool, quarter: int | None, block: Local
+) -> Sums:
+    return block.sums(rule, _as_factors(arrays), mode, with_loss, quarter)
 
 
 def _loss(rule: Rule, arrays: Sequence[np.ndarray], block: Local) -> float:

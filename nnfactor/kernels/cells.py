@@ -139,7 +139,7 @@ def memory_at(source: np.ndarray, row: int, column: int, columns: int) -> tuple[
     _, values, row_step, column_step, _, _, _, itemsize = load_like(source.ctypes.data, _SOURCE)
     return (
         values + (row * row_step + column * column_step) * itemsize,
-        columns * itemsize * (4 if column_step == 4 else 1),
+        columns * itemsize * min(column_step, 4),
         row_step * itemsize,
     )
 

@@ -37,8 +37,10 @@ def _without_specks(
         # A whole component at the floor keeps its shape, which the penalties have seen.
         speck = SPECK * sums[k] / len(old) if k >= fixed else 0.0
         for i in range(len(old)):
-            kept = np.float64(old[i]) if old[i] > min(scale * floors[i], speck) else 0.0
-            new[i], total = kept, add_in_any_order(total, kept)
+            new[i] = old[i] if old[i] > min(scale * floors[i], speck) else 0
+        # In the loop above, the order of this sum would depend on how near the two arrays lie.
+        for i in range(len(new)):
+            total = add_in_any_order(total, np.float64(new[i]))
         new_sums[k] = total
 
 

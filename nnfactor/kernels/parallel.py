@@ -34,9 +34,13 @@ class Call(NamedTuple):
 
 
 class Journal(list[Any]):
-    """The calls of one `Recording`, and that of another whose results are fresh whenever it runs."""
+    """The calls of one `Recording`, which may come after an `upstream` one."""
 
     upstream: "Journal | None" = None
+
+    def keeps_fresh(self, other: "Journal | None") -> bool:
+        """Whether what was computed under `other` is up to date in each replay."""
+        return other is self or (other is not None and other is self.upstream)
 
 
 journal: ContextVar[Journal | None] = ContextVar("journal", default=None)

@@ -43,6 +43,7 @@ class Solver:
         kind = RecordedSweeper if RecordedSweeper.applies(objective) else Sweeper
         self.sweeper = kind(objective, accelerated)
 
+    @np.errstate(all="ignore")
     def begin(self, factors: Factors) -> State:
         point = self.sweeper.at(factors)
         if not math.isfinite(point.loss + point.penalty):

@@ -4,12 +4,11 @@ Far from a minimum, every fourth column moves the rows' factor about as well as 
 fourth row the columns' factor. Near one, the noise outweighs what is left to gain, and the guard steps in.
 """
 
-import copy
+import math
 
 import numpy as np
 
-from nnfactor.data.dense import Dense
-from nnfactor.data.factor import Factor, Factors
+from nnfactor.data.factor import Factors
 from nnfactor.data.storage import Sums
 from nnfactor.solve.move import Rung, move
 from nnfactor.solve.objective import Objective, Point
@@ -24,20 +23,24 @@ _LEAST_WORK = 2**23
 
 class Opening:
     def __init__(self, objective: Objective, step: Step) -> None:
-        self._quarters, self._rung = [_Quarter(objective, first) for first in range(4)], Rung(step)
+        self._quarters, self._rung = [_Quarter(objective, quarter) for quarter in range(4)], Rung(step)
 
     @staticmethod
     def applies(objective: Objective) -> bool:
-        """Only a loss without a scale weighs all cells alike: under others, a few large ones decide the fit.
-
-        Data outside memory would be read whole for each quarter.
+        """The cells must weigh alike. Under a loss with a scale, a few large ones decide the fit, and under
+        one that charges much for overshoot, a few small ones.
         """
-        data, rank = objective.data, objective.rank
-        if data.divergence.homogeneity != 0 or objective.raw or objective.shrunk or rank == 1:
+        data, rank, degrees = objective.data, objective.rank, objective.data.divergence.degrees
+        if not (data.divergence.homogeneity == 0 and degrees and degrees[0] < 0):
             return False
-        if not (isinstance(data.storage, Dense) and len(data.shape) == len(objective.free_modes) == 2):
+        if (
+            objective.raw
+            or objective.shrunk
+            or rank == 1
+            or not len(data.shape) == len(objective.free_modes) == 2
+        ):
             return False
-        size = data.storage.size
+        size = math.prod(data.shape)
         ample = min(data.shape) >= max(_FEWEST_EACH * rank, _FEWEST) and size * rank >= _LEAST_WORK
         return ample and data.coverage > 0.8 and 2 * data.nonzeros > size
 
@@ -54,19 +57,14 @@ class Opening:
 class _Quarter(Objective):
     """An objective whose sums for each mode are estimated from every fourth slice of the other."""
 
-    def __init__(self, whole: Objective, first: int) -> None:
-        assert isinstance(whole.data.storage, Dense)
+    def __init__(self, whole: Objective, quarter: int) -> None:
         vars(self).update(vars(whole))
-        self._slices, self._parts = slice(first, None, 4), [copy.copy(whole.data), copy.copy(whole.data)]
-        for mode, part in enumerate(self._parts):
-            part.storage = whole.data.storage.thinned(1 - mode, self._slices)
+        self._quarter = quarter
 
     def first_sums(self, factors: Factors) -> Sums:
         return self.sums(factors, 0, with_loss=True)
 
     def sums(self, factors: Factors, mode: int, with_loss: bool = False) -> Sums:
-        thinned = list(factors)
-        thinned[1 - mode] = Factor(np.ascontiguousarray(factors[1 - mode].values[:, self._slices]))
-        sums = self._parts[mode].terms(thinned, mode, with_loss)
-        assert sums.denominator is not None
-        return Sums(4 * sums.numerator, 4 * sums.denominator, 4 * sums.loss)
+        numerator, denominator, loss = self.data.terms(factors, mode, with_loss, self._quarter)
+        assert denominator is not None
+        return Sums(4 * numerator, 4 * denominator, 4 * loss)

@@ -139,6 +139,8 @@ class RawPenalties:
         sample_mode: int,
         fixed: Sequence[int],
     ) -> None:
+        if not data.loss_unit:
+            raise ValueError("the data are so small that the raw objective underflows: rescale the data")
         self.terms: list[Attached] = []
         for penalty, modes in placements:
             for mode in modes:
