@@ -361,3 +361,12 @@ def test_a_high_baseline_does_not_end_a_fit_early(shape, init):
         fit = factorize(300 + signal + noise, 4, init=init)
     # A random start is slow here, and must say so.
     assert fit.loss < 1.2 * (noise**2).sum() / 2 or (init == "random" and not fit.converged)
+
+
+def test_a_component_that_carries_the_quiet_slices_is_not_dead():
+    rng = np.random.default_rng(0)
+    factors = [np.kron(np.diag([1, 1e-8]), rng.uniform(1, 2, (20, 1))), rng.uniform(0.1, 2, (30, 2))]
+    data = (factors[0] @ factors[1].T).astype(np.float32)
+    fit = factorize(data, 2, divergence="is", init=(np.ones(2), [factors[0] + 1e-12, factors[1]]))
+    assert fit.weights[1] < 1e-6 * fit.weights[0] and fit.cell_loss < 1e-3
+    assert fit.dead_components == ()

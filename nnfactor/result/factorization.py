@@ -50,7 +50,7 @@ class Factorization:
     """What exact zeros count as, if the divergence needs positive data."""
     n_missing: int
     dead_components: tuple[int, ...]
-    """The components that ended with no weight to speak of."""
+    """The components that ended with no weight to speak of, in the whole or in any slice."""
     unobserved: dict[int, np.ndarray]
     """For each mode that has any, the slices in which every cell was missing."""
     sample_totals: np.ndarray

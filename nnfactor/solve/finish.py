@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnfactor.data.factor import Factor
+from nnfactor.data.factor import Factor, Factors
+from nnfactor.data.prepared import Data
 from nnfactor.kernels.export import SPECK, exported, without_specks
 from nnfactor.solve.objective import Objective, Point
 from nnfactor.solve.penalties import RawPenalties
 
 # Below this share of an exact fit's typical loss, tidying the factors could show in the loss.
 _NEARLY_EXACT = 1e-3
+_REAL_PART = 0.01
 
 
 class Model(NamedTuple):
@@ -77,4 +79,14 @@ def to_model(
     if max(weights.tolist()) < float(np.finfo(data.result_dtype).max):
         weights = weights.astype(data.result_dtype, copy=False)
     least = math.inf if data.all_zero else 1e3 * data.eps * sum(masses)
-    return Model(weights, arrays, tuple(column for column, k in enumerate(order) if masses[k] <= least))
+    dead = (column for column, k in enumerate(order) if masses[k] <= least and not _shows(data, factors, k))
+    return Model(weights, arrays, tuple(dead))
+
+
+def _shows(data: Data, factors: Factors, k: int) -> bool:
+    """Whether component `k` is a real part of some slice. In audio, a faint one may carry quiet slices."""
+    for mode, (totals, _) in enumerate(data.survey.slices):
+        mean = math.prod(f.sums[k] / f.values.shape[1] for m, f in enumerate(factors) if m != mode)
+        if ((factors[mode].values[k] * mean > _REAL_PART * data.slice_means[mode]) & (totals > 0)).any():
+            return True
+    return False
