@@ -224,8 +224,7 @@ def test_a_pickled_block_reads_its_own_cells(convert):
     block, rule = Input(data).storage(None, 1), Rule(None, FLOAT)
     for _ in range(3):
         block.sums(pickle.loads(pickle.dumps(rule)), factors, 0, False)
-    if convert is np.array:  # Copies of a rule share one source. Sparse data keep none.
-        assert len(block._sources) == 1
+    assert len(block._sources) == 1
     copy = pickle.loads(pickle.dumps(block))
     data *= 0
     np.testing.assert_allclose(copy.sums(rule, factors, 0, False).numerator[0], X.sum(axis=(1, 2)))

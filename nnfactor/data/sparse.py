@@ -46,10 +46,11 @@ class Sparse:
         self.size = len(cells.values)
         """The cells that a pass visits."""
         self._patterns: dict[int, Pattern] = {}
+        self._sources: dict[tuple[Rule, Job, int], np.ndarray] = {}
         self._unfoldings: dict[int, tuple[Sparse, np.ndarray]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Without the caches, which are several times its size."""
+        """Without the caches: they hold addresses in this process."""
         return Sparse, (self.shape, self.cells, self.stored_only, self._first_only)
 
     @classmethod
@@ -214,9 +215,14 @@ class Sparse:
         )
         if mode not in self._patterns:
             self._patterns[mode] = pattern(starts, others)
-        if quarter is not None:
+        if quarter is not None:  # These weights last for this pass alone, and so must their source.
             weights = (others[0] % 4 == quarter) * (True if weights is None else weights)
-        cells = source(rule, job, values[None], None if weights is None else weights[None])
+            cells = source(rule, job, values[None], weights[None])
+        elif (rule, job, mode) in self._sources:
+            cells = self._sources[rule, job, mode]
+        else:
+            cells = source(rule, job, values[None], None if weights is None else weights[None])
+            self._sources[rule, job, mode] = cells
         rest = arrays[:mode] + arrays[mode + 1 :]
         return sparse_pass(cells, self._patterns[mode], arrays[mode], rest, outputs, modelled)
 

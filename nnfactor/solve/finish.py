@@ -1,13 +1,12 @@
 """Turns the solver's factors into the user's: their units, their order and their exact zeros."""
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from nnfactor.data.factor import Factor, Factors
+from nnfactor.data.factor import Factor, Factors, other_sums
 from nnfactor.data.prepared import Data
 from nnfactor.kernels.export import SPECK, exported, without_specks
 from nnfactor.solve.objective import Objective, Point
@@ -64,7 +63,7 @@ def to_model(
         units = objective.penalties.units(factors)
     else:
         units = [np.full(rank, factor.units) for factor in factors]
-    masses = functools.reduce(np.multiply, [factor.sums for factor in factors]).tolist()
+    masses = other_sums(factors, None).tolist()
     order = list(range(rank))
     if sort:
         order[kept:] = sorted(order[kept:], key=masses.__getitem__, reverse=True)
